@@ -1,0 +1,1 @@
+"""Development tools, each run as `python -m tools.NAME` from the repository root."""
