@@ -16,12 +16,16 @@ namespace {
 
 template <typename T>
 auto Own(T* pointer, void (*release)(T*), const std::string& failure) {
-  if (pointer == nullptr) throw std::runtime_error(failure);
+  if (pointer == nullptr) {
+    throw std::runtime_error(failure);
+  }
   return std::unique_ptr<T, void (*)(T*)>(pointer, release);
 }
 
 void LogErrorsOnly(ggml_log_level level, const char* text, void* /*user_data*/) {
-  if (level == GGML_LOG_LEVEL_ERROR) std::fputs(text, stderr);
+  if (level == GGML_LOG_LEVEL_ERROR) {
+    std::fputs(text, stderr);
+  }
 }
 
 llama_context_params ContextParameters(uint32_t token_count, int threads, bool f32_attention) {
@@ -41,7 +45,9 @@ void Prefill(llama_context* context, const std::vector<llama_token>& tokens) {
   llama_pos position = 0;
   for (const llama_token token : tokens) {
     const int32_t index = llama_batch_ext_add_token(batch.get(), /*seq_id=*/0, token);
-    if (index < 0) throw std::runtime_error("token " + std::to_string(token) + " was refused");
+    if (index < 0) {
+      throw std::runtime_error("token " + std::to_string(token) + " was refused");
+    }
     llama_batch_ext_set_pos(batch.get(), index, &position);
     llama_batch_ext_set_output_logits(batch.get(), index, true);
     ++position;
@@ -54,7 +60,9 @@ void Prefill(llama_context* context, const std::vector<llama_token>& tokens) {
 void WriteLogits(const std::string& model_path, const std::string& output_path, int threads,
                  bool f32_attention) {
   const std::vector<llama_token> tokens(std::istream_iterator<llama_token>(std::cin), {});
-  if (tokens.empty()) throw std::runtime_error("no token ids on stdin");
+  if (tokens.empty()) {
+    throw std::runtime_error("no token ids on stdin");
+  }
   const auto token_count = static_cast<int32_t>(tokens.size());
 
   const auto model =
@@ -72,7 +80,9 @@ void WriteLogits(const std::string& model_path, const std::string& output_path, 
     const float* logits = llama_get_logits_ith(context.get(), row);
     output.write(reinterpret_cast<const char*>(logits), row_bytes);
   }
-  if (!output.flush()) throw std::runtime_error("cannot write " + output_path);
+  if (!output.flush()) {
+    throw std::runtime_error("cannot write " + output_path);
+  }
 }
 
 }  // namespace
