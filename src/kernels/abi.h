@@ -1,0 +1,63 @@
+// The calling convention of the tuned kernels: what the emitter and the kernels must agree on.
+//
+// Every entry point is a C function that does the share `group` of `groups` of its job. A `span`
+// points at {position, count}: rows from `count` on are padding, and are neither read nor written.
+// A null span means that every row counts.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace packlane::kernels {
+
+/// Rows whose blocks are interleaved in the kernel-feed order, one to a vector lane.
+inline constexpr size_t kTileRows = 8;
+/// Activations that share one scale.
+inline constexpr size_t kGroupSize = 32;
+/// Tokens that the matmul takes at once.
+inline constexpr size_t kQuadTokens = 4;
+inline constexpr size_t kMaxHeadSize = 512;
+
+/// What a product `p` (with its bias) becomes, given the matching element of `other`.
+enum class Combine : uint8_t { kNone, kAdd, kSiluGate };
+
+/// Which two elements of a head rotate together.
+enum class Pairing : uint8_t { kAdjacent, kHalves };
+
+/// Room for what `prepare_row` writes.
+constexpr size_t prepared_row_bytes(bool dense, size_t columns) {
+  return dense ? columns * sizeof(float) : columns / kGroupSize * 48;
+}
+
+/// Room for what `prepare_rows` writes.
+constexpr size_t prepared_rows_bytes(bool dense, size_t tokens, size_t columns) {
+  const size_t quads = (tokens + kQuadTokens - 1) / kQuadTokens;
+  return quads * (dense ? kQuadTokens * columns * sizeof(float) : columns / kGroupSize * 320);
+}
+
+// One of each per format, named packlane_FORMAT_NAME. The first two turn x, RMS-normalised if
+// `norm` is given, into the activations that the next two take.
+using PrepareRow = void(const float* x, const float* norm, float epsilon, size_t columns,
+                        void* activations);
+using PrepareRows = void(const float* x, const float* norm, float epsilon, size_t columns,
+                         void* activations, size_t tokens, const int32_t* span, size_t group,
+                         size_t groups);
+using Matvec = void(const uint8_t* weight, const void* activations, size_t rows, size_t columns,
+                    const float* bias, const float* other, size_t combine, float* y, size_t group,
+                    size_t groups);
+using Matmul = void(const uint8_t* weight, const void* activations, size_t rows, size_t columns,
+                    const float* bias, const float* other, size_t combine, float* y, size_t tokens,
+                    const int32_t* span, size_t group, size_t groups);
+using Gather = void(const uint8_t* table, const int32_t* ids, size_t rows, size_t columns, float* y,
+                    size_t tokens, const int32_t* span, size_t group, size_t groups);
+
+/// packlane_attention. With `keys` and `values` it appends them to the caches; with `queries` it
+/// attends. Both at once is only valid for one token, which needs no other workgroup's rows.
+using Attention = void(const float* queries, const float* keys, const float* values,
+                       const float* cosines, const float* sines, uint16_t* key_cache,
+                       uint16_t* value_cache, const int32_t* span, float* y, size_t tokens,
+                       size_t heads, size_t kv_heads, size_t head_size, size_t context,
+                       size_t rotary_pairs, size_t pairing, float scale, size_t group,
+                       size_t groups);
+
+}  // namespace packlane::kernels

@@ -1,0 +1,128 @@
+// The entry points' work for a row-major weight of plain floats. Activations stay f32.
+//
+// In kernels/formats/, a dense `Format` has `Element`, and `Floats widen(const Element*)`.
+#pragma once
+
+#include "kernels/common.h"
+
+namespace packlane::kernels {
+
+template <class Format>
+class DenseKernels {
+  using Element = typename Format::Element;
+  static constexpr size_t kRowsAtOnce = 4;
+  static constexpr size_t kTokensAtOnce = 3;
+  static constexpr size_t kBatchTokens = 48;
+
+ public:
+  static void prepare_row(const InputRow& row, size_t columns, void* activations) {
+    auto* out = static_cast<float*>(activations);
+    for (size_t column = 0; column < columns; ++column) {
+      out[column] = row.at(column);
+    }
+  }
+
+  static void prepare_token(const InputRow& row, size_t columns, void* activations, size_t token) {
+    prepare_row(row, columns, static_cast<float*>(activations) + token * columns);
+  }
+
+  static void matvec(const uint8_t* weight, const void* activations, size_t columns,
+                     const Output& output, Range rows) {
+    matmul(weight, activations, columns, 1, output, rows);
+  }
+
+  static void matmul(const uint8_t* weight, const void* activations, size_t columns, size_t tokens,
+                     const Output& output, Range rows) {
+    const auto* elements = reinterpret_cast<const Element*>(weight);
+    const auto* x = static_cast<const float*>(activations);
+    for (size_t first = 0; first < tokens; first += kBatchTokens) {
+      const size_t last = smaller(first + kBatchTokens, tokens);
+      for (size_t row = rows.first; row < rows.last; row += kLanes) {
+        size_t token = first;
+        for (; token + kTokensAtOnce <= last; token += kTokensAtOnce) {
+          multiply_tile<kTokensAtOnce>(elements, x, columns, token, row, output);
+        }
+        for (; token < last; ++token) {
+          multiply_tile<1>(elements, x, columns, token, row, output);
+        }
+      }
+    }
+  }
+
+  static void decode_row(const uint8_t* table, size_t row, size_t columns, float* y) {
+    const Element* elements = reinterpret_cast<const Element*>(table) + row * columns;
+    size_t column = 0;
+    for (; column + kLanes <= columns; column += kLanes) {
+      store(y + column, Format::widen(elements + column));
+    }
+    const Floats tail = widen_first(elements + column, columns - column);
+    for (size_t lane = 0; column + lane < columns; ++lane) {
+      y[column + lane] = tail[lane];
+    }
+  }
+
+ private:
+  static Floats widen_first(const Element* elements, size_t count) {
+    Element padded[kLanes];
+    PACKLANE_UNROLL
+    for (size_t lane = 0; lane < kLanes; ++lane) {
+      padded[lane] = lane < count ? elements[lane] : Element{};
+    }
+    return Format::widen(padded);
+  }
+
+  /// Adds the products over 8 columns, or over the `count` that are left.
+  template <size_t kTokens, bool kWhole>
+  PACKLANE_INLINE static void add_columns(const Element* const* rows, const float* x,
+                                          size_t columns, size_t column,
+                                          Floats (&sums)[kTokens][kRowsAtOnce]) {
+    const size_t count = columns - column;
+    PACKLANE_UNROLL
+    for (size_t i = 0; i < kRowsAtOnce; ++i) {
+      const Floats weights =
+          kWhole ? Format::widen(rows[i] + column) : widen_first(rows[i] + column, count);
+      PACKLANE_UNROLL
+      for (size_t token = 0; token < kTokens; ++token) {
+        const float* values = x + token * columns + column;
+        sums[token][i] = multiply_add(
+            weights, kWhole ? load<Floats>(values) : load_first(values, count), sums[token][i]);
+      }
+    }
+  }
+
+  template <size_t kTokens>
+  static void multiply_tile(const Element* weight, const float* x, size_t columns,
+                            size_t first_token, size_t first_row, const Output& output) {
+    x += first_token * columns;
+    float products[kTokens][kLanes];
+    for (size_t lane = 0; lane < kLanes; lane += kRowsAtOnce) {
+      const Element* rows[kRowsAtOnce];
+      Floats sums[kTokens][kRowsAtOnce];
+      PACKLANE_UNROLL
+      for (size_t i = 0; i < kRowsAtOnce; ++i) {
+        rows[i] = weight + smaller(first_row + lane + i, output.rows - 1) * columns;
+        PACKLANE_UNROLL
+        for (size_t token = 0; token < kTokens; ++token) {
+          sums[token][i] = Floats{};
+        }
+      }
+      size_t column = 0;
+      for (; column + kLanes <= columns; column += kLanes) {
+        add_columns<kTokens, true>(rows, x, columns, column, sums);
+      }
+      if (column < columns) {
+        add_columns<kTokens, false>(rows, x, columns, column, sums);
+      }
+      PACKLANE_UNROLL
+      for (size_t i = 0; i < kTokens * kRowsAtOnce; ++i) {
+        products[i / kRowsAtOnce][lane + i % kRowsAtOnce] =
+            sum_of_lanes(sums[i / kRowsAtOnce][i % kRowsAtOnce]);
+      }
+    }
+    for (size_t token = 0; token < kTokens; ++token) {
+      output.write(first_token + token, first_row, load<Floats>(products[token]));
+    }
+  }
+};
+
+}  // namespace packlane::kernels

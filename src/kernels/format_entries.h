@@ -1,0 +1,75 @@
+// Instantiates the shared cores for one format, behind the C functions of kernels/abi.h.
+#pragma once
+
+#include "kernels/dense_kernels.h"
+#include "kernels/packed_kernels.h"
+
+namespace packlane::kernels {
+
+template <class Format>
+struct KernelsOf : PackedKernels<Format> {};
+
+template <class Format>
+  requires requires { typename Format::Element; }
+struct KernelsOf<Format> : DenseKernels<Format> {};
+
+template <class Format>
+void prepare_rows(const float* x, const float* norm, float epsilon, size_t columns,
+                  void* activations, size_t count, Range tokens) {
+  for (size_t token = tokens.first; token < tokens.last; ++token) {
+    // The rest of a last quad repeats the last token, so that the matmul reads no stray bytes.
+    const InputRow row(x + smaller(token, count - 1) * columns, norm, epsilon, columns);
+    KernelsOf<Format>::prepare_token(row, columns, activations, token);
+  }
+}
+
+template <class Format>
+void gather_rows(const uint8_t* table, const int32_t* ids, size_t rows, size_t columns, float* y,
+                 Range tokens) {
+  for (size_t token = tokens.first; token < tokens.last; ++token) {
+    KernelsOf<Format>::decode_row(table, clamped(ids[token], rows - 1), columns,
+                                  y + token * columns);
+  }
+}
+
+}  // namespace packlane::kernels
+
+#define PACKLANE_DEFINE_FORMAT_ENTRIES(name)                                                       \
+  namespace packlane::kernels::name {                                                              \
+  extern "C" void packlane_##name##_prepare_row(const float* x, const float* norm, float epsilon,  \
+                                                size_t columns, void* activations) {               \
+    KernelsOf<Format>::prepare_row(InputRow(x, norm, epsilon, columns), columns, activations);     \
+  }                                                                                                \
+  extern "C" void packlane_##name##_prepare_rows(const float* x, const float* norm, float epsilon, \
+                                                 size_t columns, void* activations, size_t tokens, \
+                                                 const int32_t* span, size_t group,                \
+                                                 size_t groups) {                                  \
+    const size_t count = valid_rows(span, tokens);                                                 \
+    const size_t padded = divide_up(count, kQuadTokens) * kQuadTokens;                             \
+    prepare_rows<Format>(x, norm, epsilon, columns, activations, count,                            \
+                         share(padded, kQuadTokens, group, groups));                               \
+  }                                                                                                \
+  extern "C" void packlane_##name##_matvec(const uint8_t* weight, const void* activations,         \
+                                           size_t rows, size_t columns, const float* bias,         \
+                                           const float* other, size_t combine, float* y,           \
+                                           size_t group, size_t groups) {                          \
+    KernelsOf<Format>::matvec(weight, activations, columns,                                        \
+                              {bias, other, static_cast<Combine>(combine), y, rows},               \
+                              share(rows, kPanelRows, group, groups));                             \
+  }                                                                                                \
+  extern "C" void packlane_##name##_matmul(const uint8_t* weight, const void* activations,         \
+                                           size_t rows, size_t columns, const float* bias,         \
+                                           const float* other, size_t combine, float* y,           \
+                                           size_t tokens, const int32_t* span, size_t group,       \
+                                           size_t groups) {                                        \
+    KernelsOf<Format>::matmul(weight, activations, columns, valid_rows(span, tokens),              \
+                              {bias, other, static_cast<Combine>(combine), y, rows},               \
+                              share(rows, kPanelRows, group, groups));                             \
+  }                                                                                                \
+  extern "C" void packlane_##name##_gather(const uint8_t* table, const int32_t* ids, size_t rows,  \
+                                           size_t columns, float* y, size_t tokens,                \
+                                           const int32_t* span, size_t group, size_t groups) {     \
+    gather_rows<Format>(table, ids, rows, columns, y,                                              \
+                        share(valid_rows(span, tokens), 1, group, groups));                        \
+  }                                                                                                \
+  }

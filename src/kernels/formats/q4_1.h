@@ -1,0 +1,21 @@
+#pragma once
+
+#include "kernels/shared_fields.h"
+
+namespace packlane::kernels::q4_1 {
+
+struct Format {
+  static constexpr size_t kBlockElements = 32;
+  static constexpr size_t kBlockBytes = 20;
+  using Group = CodeGroup<15>;
+
+  PACKLANE_INLINE static Group unpack(TileBlock block, size_t /*index*/) {
+    Group group = {};
+    read_split_nibbles(block, 4, group.codes);
+    group.scale[0] = block.half(0);
+    group.offset[0] = block.half(2);
+    return group;
+  }
+};
+
+}  // namespace packlane::kernels::q4_1

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "kernels/shared_fields.h"
+
+namespace packlane::kernels::q5_k {
+
+struct Format {
+  static constexpr size_t kBlockElements = 256;
+  static constexpr size_t kBlockBytes = 176;
+  using Group = CodeGroup<31>;
+
+  PACKLANE_INLINE static Group unpack(TileBlock block, size_t index) {
+    Group group = {};
+    PACKLANE_UNROLL
+    for (size_t j = 0; j < kGroupVectors; ++j) {
+      group.codes[j] = block.codes(48 + index / 2 * 32 + 4 * j, index % 2 * 4, 4) |
+                       block.codes_at(16 + 4 * j, index, 1, 4);
+    }
+    read_k_scales(block, index, group);
+    return group;
+  }
+};
+
+}  // namespace packlane::kernels::q5_k

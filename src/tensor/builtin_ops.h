@@ -1,0 +1,25 @@
+// The ops that passes and converters have to recognise. The others are private to their files.
+#pragma once
+
+#include "packlane/tensor/op.h"
+
+namespace packlane {
+
+extern const Op kAddOp;
+extern const Op kMultiplyOp;
+extern const Op kSiluOp;
+extern const Op kRmsNormOp;
+extern const Op kCastOp;
+extern const Op kTransposeOp;
+extern const Op kReshapeOp;
+/// With the flag "transposed", the right operand is [..., n, k].
+extern const Op kMatmulOp;
+extern const Op kGatherOp;
+extern const Op kDecodeOp;
+extern const Op kRotaryOp;
+extern const Op kAttentionOp;
+extern const Op kValidRowsOp;
+extern const Op kLinearOp;
+extern const Op kGatedLinearOp;
+
+}  // namespace packlane

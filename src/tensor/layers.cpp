@@ -1,0 +1,105 @@
+#include "packlane/tensor/layers.h"
+
+#include <numbers>
+
+#include "base/text.h"
+#include "tensor/arrays.h"
+#include "tensor/builtin_ops.h"
+
+namespace packlane {
+namespace {
+
+/// The first operand is f32, and any others are f32 vectors as long as its last axis.
+TensorSpecs infer_along_rows(const TensorSpecs& operands, const Attributes& /*attributes*/) {
+  const Shape& shape = operands[0].shape;
+  for (const TensorSpec& operand : operands) {
+    require_dtype(operand, {DType::kF32});
+    if (&operand != operands.data() && (shape.empty() || operand.shape != Shape{shape.back()})) {
+      fail("a weight of shape ", operand.shape, " does not match the last axis of ", shape);
+    }
+  }
+  return {{shape, DType::kF32}};
+}
+
+Tensor normalised(const Tensor& x, const Attributes& attributes) {
+  return x * rsqrt(reduce_mean(x * x, {-1}, true) + attributes.number("epsilon"));
+}
+
+const Op kLayerNormOp = {
+    .name = "layer_norm",
+    .infer = infer_along_rows,
+    .decompose =
+        [](const Tensors& operands, const Attributes& attributes) {
+          const Tensor centred = operands[0] - reduce_mean(operands[0], {-1}, true);
+          return Tensors{normalised(centred, attributes) * operands[1] + operands[2]};
+        },
+};
+
+Tensor below_peak(const Tensor& x, int64_t axis) {
+  return x - reduce_max(x, {axis}, true);
+}
+
+}  // namespace
+
+const Op kSiluOp = {
+    .name = "silu",
+    .infer = infer_along_rows,
+    .decompose = [](const Tensors& operands,
+                    const Attributes&) { return Tensors{operands[0] * sigmoid(operands[0])}; },
+};
+
+const Op kRmsNormOp = {
+    .name = "rms_norm",
+    .infer = infer_along_rows,
+    .decompose =
+        [](const Tensors& operands, const Attributes& attributes) {
+          return Tensors{normalised(operands[0], attributes) * operands[1]};
+        },
+};
+
+Tensor relu(const Tensor& x) {
+  return maximum(x, 0);
+}
+
+Tensor leaky_relu(const Tensor& x, double slope) {
+  return select(less(x, 0), x * slope, x);
+}
+
+Tensor silu(const Tensor& x) {
+  return apply_single(kSiluOp, {x});
+}
+
+Tensor gelu(const Tensor& x) {
+  return x * 0.5 * (1 + erf(x / std::numbers::sqrt2));
+}
+
+Tensor gelu_tanh(const Tensor& x) {
+  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return x * 0.5 * (1 + tanh(kScale * x * (1 + 0.044715 * x * x)));
+}
+
+Tensor softmax(const Tensor& x, int64_t axis) {
+  const Tensor powers = exp(below_peak(x, axis));
+  return powers / reduce_sum(powers, {axis}, true);
+}
+
+Tensor log_softmax(const Tensor& x, int64_t axis) {
+  const Tensor shifted = below_peak(x, axis);
+  return shifted - log(reduce_sum(exp(shifted), {axis}, true));
+}
+
+Tensor rms_norm(const Tensor& x, const Tensor& weight, double epsilon) {
+  return apply_single(kRmsNormOp, {x, cast(weight, DType::kF32)}, {{"epsilon", epsilon}});
+}
+
+Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon) {
+  return apply_single(kLayerNormOp, {x, cast(weight, DType::kF32), cast(bias, DType::kF32)},
+                      {{"epsilon", epsilon}});
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias) {
+  const Tensor product = matmul(x, transpose(weight));
+  return bias ? product + cast(*bias, DType::kF32) : product;
+}
+
+}  // namespace packlane

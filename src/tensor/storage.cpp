@@ -1,0 +1,238 @@
+#include "tensor/storage.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/arithmetic.h"
+#include "base/text.h"
+#include "packlane/tensor/ops.h"
+#include "tensor/arrays.h"
+#include "tensor/builtin_ops.h"
+
+namespace packlane {
+namespace {
+
+bool always(const TensorSpecs& /*operands*/, const Attributes& /*attributes*/, size_t /*operand*/) {
+  return true;
+}
+
+const Op kStoredBytesOp = {
+    .name = "stored_bytes",
+    .infer = [](const TensorSpecs& operands, const Attributes&) -> TensorSpecs {
+      return {{{operands[0].stored_bytes()}, DType::kI8}};
+    },
+    .evaluate =
+        [](const Tensors& operands, const Attributes&, const TensorSpecs& results) {
+          return Tensors{
+              Tensor(TensorData(results[0].shape, DType::kI8, operands[0].data().bytes()))};
+        },
+    .reads_packed = always,
+};
+
+const Op kFromStoredBytesOp = {
+    .name = "from_stored_bytes",
+    .infer = [](const TensorSpecs&, const Attributes& attributes) -> TensorSpecs {
+      TensorSpec spec = {attributes.list("shape"), dtype_attribute(attributes)};
+      spec = spec.with_tensor_encoding(std::get<TensorEncoding>(attributes.at("encoding")));
+      return {spec.with_block_order(std::get<BlockOrder>(attributes.at("order")))};
+    },
+    .evaluate =
+        [](const Tensors& operands, const Attributes&, const TensorSpecs& results) {
+          const TensorSpec& spec = results[0];
+          return Tensors{
+              Tensor(TensorData(spec.shape, spec.stored_encoding(), operands[0].data().bytes(),
+                                spec.stored_order(), spec.dtype))};
+        },
+};
+
+/// The stored blocks without the trailer.
+Tensor block_bytes(const Tensor& packed) {
+  const Tensor bytes = stored_bytes(packed);
+  return slice(bytes, 0, 0, bytes.size(0) - packed.spec().stored_encoding().trailer_bytes());
+}
+
+/// i8 [tiles, blocks, lanes * block bytes] to [tiles, lanes, blocks, block bytes].
+Tensor separate_lanes(const Tensor& tiles, const TensorEncoding& encoding, int64_t lanes) {
+  Tensors fields;
+  int64_t offset = 0;
+  for (const auto [bytes, unit] : encoding.fields()) {
+    Tensor field = slice(tiles, 2, offset * lanes, (offset + bytes) * lanes);
+    field = reshape(field, {tiles.size(0), tiles.size(1), bytes / unit, lanes, unit});
+    fields.push_back(reshape(transpose(field, {0, 3, 1, 2, 4}), {tiles.size(0), lanes, -1, bytes}));
+    offset += bytes;
+  }
+  return concat(fields, 3);
+}
+
+/// The inverse of `separate_lanes`.
+Tensor interleave_lanes(const Tensor& rows, const TensorEncoding& encoding) {
+  Tensors fields;
+  int64_t offset = 0;
+  for (const auto [bytes, unit] : encoding.fields()) {
+    Tensor field = slice(rows, 3, offset, offset + bytes);
+    field = reshape(field, {rows.size(0), rows.size(1), rows.size(2), bytes / unit, unit});
+    fields.push_back(reshape(transpose(field, {0, 2, 3, 1, 4}), {rows.size(0), rows.size(2), -1}));
+    offset += bytes;
+  }
+  return concat(fields, 2);
+}
+
+const Format& decoder_for(const TensorSpec& spec) {
+  const Format* format = format_of(spec);
+  if (format == nullptr) {
+    fail("no format is registered that decodes ", spec.stored_encoding().name());
+  }
+  return *format;
+}
+
+/// An Opaque tensor as one of the format that was registered under its name.
+Tensor without_opacity(const Tensor& packed) {
+  if (!packed.spec().stored_encoding().is_opaque()) {
+    return packed;
+  }
+  const TensorSpec spec = packed.spec().with_tensor_encoding(decoder_for(packed.spec()).encoding);
+  if (spec.stored_bytes() != packed.spec().stored_bytes()) {
+    fail(to_string(packed.spec()), " does not have the ", spec.stored_bytes(),
+         " bytes that its format needs");
+  }
+  return from_stored_bytes(stored_bytes(packed), spec);
+}
+
+Tensors decompose_decode(const Tensors& operands, const Attributes& /*attributes*/) {
+  const Tensor packed = without_opacity(operands[0]);
+  return {decode_bytes(packed, row_bytes(packed), packed.shape())};
+}
+
+}  // namespace
+
+const Op kDecodeOp = {
+    .name = "decode",
+    .infer = [](const TensorSpecs& operands, const Attributes&) -> TensorSpecs {
+      return {{operands[0].shape, operands[0].dtype}};
+    },
+    .decompose = decompose_decode,
+    .reads_packed = always,
+};
+
+TensorSpec spec_of(const TensorData& data) {
+  const TensorSpec spec =
+      TensorSpec{data.shape(), data.dtype()}.with_tensor_encoding(infer_tensor_encoding(data));
+  return data.order() == BlockOrder::row_major() ? spec : spec.with_block_order(data.order());
+}
+
+StoredBlocks stored_blocks(const TensorData& data) {
+  const TensorEncoding& encoding = infer_tensor_encoding(data);
+  return {data.bytes().view, BlockGrid(data.shape(), encoding), encoding, data.order()};
+}
+
+void check_storage(const TensorSpec& spec) {
+  const TensorEncoding encoding = spec.stored_encoding();
+  if (encoding.is_dense() ? encoding.block_bytes() != size_of(spec.dtype)
+                          : spec.dtype != DType::kF32) {
+    fail(encoding.name(), " cannot hold values of type ", spec.dtype);
+  }
+  stored_byte_count(spec.shape, encoding, spec.stored_order());
+}
+
+bool reads_packed(const Op& op, const TensorSpecs& operands, const Attributes& attributes,
+                  size_t operand) {
+  return op.reads_packed != nullptr && op.reads_packed(operands, attributes, operand);
+}
+
+Tensor stored_bytes(const Tensor& packed) {
+  return apply_single(kStoredBytesOp, {packed});
+}
+
+Tensor from_stored_bytes(const Tensor& bytes, const TensorSpec& spec) {
+  return apply_single(kFromStoredBytesOp, {reshape(bytes, {spec.stored_bytes()})},
+                      {{"shape", spec.shape},
+                       {"dtype", as_attribute(spec.dtype)},
+                       {"encoding", spec.stored_encoding()},
+                       {"order", spec.stored_order()}});
+}
+
+Tensor row_bytes(const Tensor& packed) {
+  const TensorEncoding encoding = packed.spec().stored_encoding();
+  const BlockOrder order = packed.spec().stored_order();
+  const BlockGrid grid(packed.shape(), encoding);
+  Tensor bytes = block_bytes(packed);
+  if (order == BlockOrder::input_block_major()) {
+    bytes = transpose(reshape(bytes, {grid.blocks_per_row, grid.rows, -1}), {1, 0, 2});
+  } else if (const int64_t lanes = order.tile_rows(); lanes > 1) {
+    bytes = reshape(bytes, {-1, grid.blocks_per_row, lanes * encoding.block_bytes()});
+    bytes = separate_lanes(bytes, encoding, lanes);
+  }
+  return slice(reshape(bytes, {grid.stored_rows(order), -1}), 0, 0, grid.rows);
+}
+
+Tensor from_row_bytes(const Tensor& rows, const TensorSpec& spec) {
+  const TensorEncoding encoding = spec.stored_encoding();
+  const BlockOrder order = spec.stored_order();
+  const BlockGrid grid(spec.shape, encoding);
+  Tensor bytes = reshape(rows, {grid.rows, grid.blocks_per_row, encoding.block_bytes()});
+  if (order == BlockOrder::input_block_major()) {
+    bytes = transpose(bytes, {1, 0, 2});
+  } else if (const int64_t lanes = order.tile_rows(); lanes > 1) {
+    bytes = pad(bytes, {0, 0, 0}, {grid.stored_rows(order) - grid.rows, 0, 0});
+    bytes = reshape(bytes, {-1, lanes, grid.blocks_per_row, encoding.block_bytes()});
+    bytes = interleave_lanes(bytes, encoding);
+  }
+  return from_stored_bytes(bytes, spec);
+}
+
+Tensor picked_row_bytes(const Tensor& packed, const Tensor& ids) {
+  const TensorEncoding encoding = packed.spec().stored_encoding();
+  const BlockOrder order = packed.spec().stored_order();
+  const BlockGrid grid(packed.shape(), encoding);
+  const int64_t count = ids.size(0);
+  const int64_t lanes = order.tile_rows();
+  if (order == BlockOrder::input_block_major()) {
+    const Tensor blocks = reshape(block_bytes(packed), {-1, encoding.block_bytes()});
+    const Tensor starts = iota(grid.blocks_per_row) * static_cast<int>(grid.rows);
+    return reshape(gather(blocks, unsqueeze(ids, 1) + starts), {count, -1});
+  }
+  const Tensor tiles = reshape(block_bytes(packed), {divide_up(grid.rows, lanes), -1});
+  if (lanes == 1) {
+    return gather(tiles, ids);
+  }
+  const Tensor tile_ids = ids / static_cast<int>(lanes);
+  const Tensor picked = reshape(gather(tiles, tile_ids), {count, grid.blocks_per_row, -1});
+  const Tensor rows = reshape(separate_lanes(picked, encoding, lanes), {count * lanes, -1});
+  return gather(rows, ids + (iota(count) - tile_ids) * static_cast<int>(lanes));
+}
+
+Blocks blocks_of(const Tensor& packed, const Tensor& bytes) {
+  const TensorEncoding encoding = packed.spec().stored_encoding();
+  Blocks blocks = {reshape(bytes, {-1, encoding.block_bytes()}), encoding};
+  if (encoding.trailer_bytes() > 0) {
+    const Tensor all = stored_bytes(packed);
+    blocks.trailer =
+        unsqueeze(slice(all, 0, all.size(0) - encoding.trailer_bytes(), all.size(0)), 0);
+  }
+  return blocks;
+}
+
+Tensor decode_bytes(const Tensor& packed, const Tensor& bytes, const Shape& shape) {
+  const Blocks blocks = blocks_of(packed, bytes);
+  if (blocks.encoding.is_dense()) {
+    require_dtype(packed.spec(), {DType::kF32, DType::kF16, DType::kBF16, DType::kI32});
+    const int64_t size = blocks.encoding.block_bytes();
+    const Tensor bits = cast(blocks.integers(0, 1, size), size == 2 ? DType::kI16 : DType::kI32);
+    return reshape(bitcast(bits, packed.dtype()), shape);
+  }
+  const Tensor values = decoder_for(packed.spec()).decode(blocks);
+  const Shape expected = {blocks.raw.size(0), blocks.encoding.block_elements()};
+  if (values.shape() != expected || values.dtype() != DType::kF32) {
+    fail("the decoder of ", blocks.encoding.name(), " gave ", to_string(values.spec()),
+         " instead of f32", expected);
+  }
+  const int64_t count = element_count(shape);
+  return reshape(
+      count == element_count(expected) ? values : slice(reshape(values, {-1}), 0, 0, count), shape);
+}
+
+Tensor decode(const Tensor& x) {
+  return x.spec().is_packed() ? apply_single(kDecodeOp, {x}) : x;
+}
+
+}  // namespace packlane
