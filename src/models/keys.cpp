@@ -1,0 +1,87 @@
+#include "models/keys.h"
+
+#include <cmath>
+#include <limits>
+
+#include "base/text.h"
+
+namespace packlane::models {
+namespace {
+
+/// NaN, which passes no range check, if the value is not one number.
+double number_or_nan(const MetadataValue& value) {
+  return as_number(value).value_or(std::numeric_limits<double>::quiet_NaN());
+}
+
+}  // namespace
+
+int64_t Keys::count(std::string_view name, int64_t limit, std::optional<int64_t> fallback) {
+  const MetadataValue* value = read(name);
+  if (value == nullptr && fallback) {
+    return *fallback;
+  }
+  const double found = value != nullptr ? number_or_nan(*value) : 0;
+  if (found >= 1 && found <= static_cast<double>(limit) && found == std::floor(found)) {
+    return static_cast<int64_t>(found);
+  }
+  refuse(name, text("it must be one whole number from 1 to ", limit));
+}
+
+double Keys::number(std::string_view name, std::optional<double> fallback) {
+  const MetadataValue* value = read(name);
+  if (value == nullptr && fallback) {
+    return *fallback;
+  }
+  const double found = value != nullptr ? number_or_nan(*value) : -1;
+  if (found >= 0 && found <= std::numeric_limits<float>::max()) {
+    return found;
+  }
+  refuse(name, "it must be one finite number that is not negative");
+}
+
+std::string Keys::word(std::string_view name, std::string_view fallback) {
+  const MetadataValue* value = read(name);
+  if (value == nullptr) {
+    return std::string(fallback);
+  }
+  if (const auto* found = std::get_if<std::string>(value)) {
+    return *found;
+  }
+  refuse(name, "it must be a string");
+}
+
+void Keys::ignore(std::string_view name) {
+  read(name);
+}
+
+void Keys::require(std::string_view name, double value, std::string_view otherwise) {
+  if (const MetadataValue* found = read(name); found != nullptr && as_number(*found) != value) {
+    refuse(name, otherwise);
+  }
+}
+
+void Keys::refuse(std::string_view name, std::string_view cause) const {
+  const std::string key = text(prefix_, name);
+  const auto entry = metadata_.find(key);
+  fail("key ", in_quotes(key), " is ",
+       entry == metadata_.end() ? "missing" : describe(entry->second), ": ", cause);
+}
+
+void Keys::refuse_unread() const {
+  for (const auto& [key, value] : metadata_) {
+    if (key.starts_with(prefix_) && !read_.contains(key)) {
+      refuse(key.substr(prefix_.size()), "it is not supported, and may change the result");
+    }
+  }
+}
+
+const MetadataValue* Keys::read(std::string_view name) {
+  const auto entry = metadata_.find(text(prefix_, name));
+  if (entry == metadata_.end()) {
+    return nullptr;
+  }
+  read_.insert(entry->first);
+  return &entry->second;
+}
+
+}  // namespace packlane::models

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "packlane/base/metadata.h"
+
+namespace packlane::models {
+
+/// The keys of one architecture, named without its prefix. It remembers which were asked for, so
+/// that the others can be refused. A getter without a fallback throws if its key is missing.
+class Keys {
+ public:
+  Keys(const Metadata& metadata, const std::string& architecture)
+      : metadata_(metadata), prefix_(architecture + ".") {}
+
+  /// A whole number from 1 to `limit`.
+  int64_t count(std::string_view name, int64_t limit, std::optional<int64_t> fallback = {});
+  /// A number that is not negative and fits an f32.
+  double number(std::string_view name, std::optional<double> fallback = {});
+  std::string word(std::string_view name, std::string_view fallback);
+
+  /// Accepts a key whose value cannot change the result.
+  void ignore(std::string_view name);
+  /// Accepts a key only if it is absent or has this value. `otherwise` ends the error.
+  void require(std::string_view name, double value, std::string_view otherwise);
+
+  /// Throws "key 'llama.block_count' is 0: " and then the cause.
+  [[noreturn]] void refuse(std::string_view name, std::string_view cause) const;
+  void refuse_unread() const;
+
+ private:
+  /// Null if the key is absent.
+  const MetadataValue* read(std::string_view name);
+
+  const Metadata& metadata_;
+  std::string prefix_;
+  std::set<std::string> read_;
+};
+
+}  // namespace packlane::models

@@ -1,0 +1,17 @@
+// What a model may ask for. Llama 3.1 405B has 126 layers, 128 heads of 128, and widths to 53248.
+#pragma once
+
+#include <cstdint>
+
+namespace packlane::models {
+
+inline constexpr int64_t kMaxLayers = 1024;
+inline constexpr int64_t kMaxHeads = 1024;
+inline constexpr int64_t kMaxHeadSize = 4096;
+/// Of the embedding and of the feed-forward network.
+inline constexpr int64_t kMaxWidth = int64_t{1} << 20;
+inline constexpr int64_t kMaxVocabulary = int64_t{1} << 24;
+/// Positions are i32, with room to add a batch.
+inline constexpr int64_t kMaxContext = int64_t{1} << 30;
+
+}  // namespace packlane::models

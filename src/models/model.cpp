@@ -1,0 +1,76 @@
+#include "models/model.h"
+
+#include <array>
+
+#include "base/text.h"
+#include "models/families.h"
+
+namespace packlane {
+namespace {
+
+struct ModelFamily {
+  std::string_view architecture;
+  models::TransformerDescription (*describe)(models::Keys& keys);
+};
+
+constexpr std::array kModelFamilies = {
+    ModelFamily{"llama", models::describe_llama},
+};
+
+const ModelFamily& family_of(const Metadata& metadata) {
+  const auto entry = metadata.find("general.architecture");
+  if (entry == metadata.end()) {
+    fail("key 'general.architecture' is missing");
+  }
+  const auto* architecture = std::get_if<std::string>(&entry->second);
+  std::vector<std::string_view> known;
+  for (const ModelFamily& family : kModelFamilies) {
+    if (architecture != nullptr && *architecture == family.architecture) {
+      return family;
+    }
+    known.push_back(family.architecture);
+  }
+  fail("architecture ", describe(entry->second), " is not supported; the supported ones are ",
+       join(known));
+}
+
+/// Such files hold transformed weights, which are right only if activations are transformed too.
+void refuse_prism_keys(const Metadata& metadata) {
+  constexpr std::string_view kPrefix = "prism.";
+  if (const auto entry = metadata.lower_bound(kPrefix);
+      entry != metadata.end() && entry->first.starts_with(kPrefix)) {
+    fail("key ", in_quotes(entry->first), " asks for a transform that is not supported");
+  }
+}
+
+std::unique_ptr<Decoder> checked_decoder(const ModelSource& source) {
+  const ModelFamily& family = family_of(*source.metadata);
+  const std::string architecture(family.architecture);
+  refuse_prism_keys(*source.metadata);
+
+  // Keys go first: one that is not supported explains more than the odd tensors that come with it.
+  models::Keys keys(*source.metadata, architecture);
+  const models::TransformerDescription description = family.describe(keys);
+  keys.refuse_unread();
+
+  models::Weights weights(source);
+  std::unique_ptr<Decoder> decoder = models::make_transformer(architecture, description, weights);
+  weights.refuse_untaken();
+  return decoder;
+}
+
+}  // namespace
+
+std::unique_ptr<Decoder> load_decoder(const ModelSource& source) {
+  try {
+    return checked_decoder(source);
+  } catch (const Error& error) {
+    // The source's own errors may name the path already.
+    if (std::string_view(error.what()).starts_with(source.path + ": ")) {
+      throw;
+    }
+    fail(source.path, ": ", error.what());
+  }
+}
+
+}  // namespace packlane

@@ -1,0 +1,50 @@
+// Models as the pipeline sees them. Each is written once against the ops, so it runs eagerly and
+// traces alike.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "packlane/base/metadata.h"
+#include "tensor/decoder_ops.h"
+
+namespace packlane {
+
+/// A model file, whatever its container. It need not outlive what is loaded from it.
+struct ModelSource {
+  std::string path;
+  const Metadata* metadata = nullptr;
+  std::vector<std::string> tensor_names;
+  /// Called once for each tensor. Loading looks only at the spec of what it gives.
+  std::function<Tensor(const std::string&)> weight;
+};
+
+struct DecoderShape {
+  std::string architecture;
+  int64_t layers = 0;
+  int64_t width = 0;
+  int64_t kv_heads = 0;
+  int64_t head_size = 0;
+  int64_t vocabulary = 0;
+  int64_t trained_context = 0;
+};
+
+class Decoder {
+ public:
+  virtual ~Decoder() = default;
+
+  [[nodiscard]] virtual const DecoderShape& shape() const = 0;
+  /// From i32 [rows] to [rows, width], before the output norm. There is one cache for each layer.
+  [[nodiscard]] virtual Tensor hidden(const Tensor& tokens, const Tensor& span,
+                                      std::vector<KvCache>& caches) const = 0;
+  /// The output norm and the head: from [rows, width] to [rows, vocabulary].
+  [[nodiscard]] virtual Tensor logits(const Tensor& hidden) const = 0;
+};
+
+/// Refuses a model with any tensor or key that would be ignored although it changes the result.
+/// Errors start with the path.
+std::unique_ptr<Decoder> load_decoder(const ModelSource& source);
+
+}  // namespace packlane

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+
+#include "models/model.h"
+
+namespace packlane::models {
+
+/// Hands out each tensor of a model once, with its shape checked, so that the rest can be refused.
+class Weights {
+ public:
+  explicit Weights(const ModelSource& source)
+      : source_(source), untaken_(source.tensor_names.begin(), source.tensor_names.end()) {}
+
+  Tensor take(const std::string& name, const Shape& shape);
+  std::optional<Tensor> take_if_present(const std::string& name, const Shape& shape);
+  /// [vocabulary, width]. It has a row for each token if the file lists them.
+  Tensor take_token_table(const std::string& name, int64_t width);
+
+  void refuse_untaken() const;
+
+ private:
+  Tensor take_any_shape(const std::string& name);
+
+  const ModelSource& source_;
+  std::set<std::string> untaken_;
+};
+
+}  // namespace packlane::models
