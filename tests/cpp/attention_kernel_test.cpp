@@ -1,0 +1,156 @@
+// The tuned attention kernel against the eager rotary and attention ops.
+#ifdef PACKLANE_HAS_KERNELS
+
+#include "base/text.h"
+#include "check.h"
+#include "kernel_calls.h"
+#include "random_tensors.h"
+#include "tensor/decoder_ops.h"
+
+extern "C" packlane::kernels::Attention packlane_attention;
+
+namespace packlane::testing {
+namespace {
+
+using kernels::Pairing;
+
+struct Heads {
+  int64_t heads;
+  int64_t kv_heads;
+  int64_t size;
+  int64_t rotary_pairs;
+  Pairing pairing;
+};
+
+constexpr Heads kSampleHeads[] = {
+    {9, 3, 64, 32, Pairing::kAdjacent}, {2, 2, 40, 20, Pairing::kHalves},
+    {5, 1, 8, 3, Pairing::kAdjacent},   {4, 2, 32, 6, Pairing::kHalves},
+    {2, 1, 24, 0, Pairing::kAdjacent},
+};
+/// More than two of the kernel's blocks of keys, and not a whole number of tiles.
+constexpr int64_t kTokens = 203;
+constexpr int64_t kContext = 208;
+constexpr float kScale = 0.3F;
+
+/// The inputs of a whole sequence.
+struct Sequence {
+  Sequence(const Heads& layout, RandomTensors random)
+      : heads(layout),
+        queries(random.floats({kTokens, heads.heads * heads.size}, -2, 2)),
+        keys(random.floats({kTokens, heads.kv_heads * heads.size}, -2, 2)),
+        values(random.floats(keys.shape())),
+        cosines(random.floats({kTokens, std::max<int64_t>(1, heads.rotary_pairs)})),
+        sines(random.floats(cosines.shape())) {}
+
+  [[nodiscard]] std::vector<float> reference() const {
+    const auto rotated = [this](const Tensor& x) {
+      const RotaryAngles angles = {cosines, sines, heads.pairing == Pairing::kHalves};
+      return heads.rotary_pairs == 0 ? x : rotary(x, angles, heads.size);
+    };
+    const Tensor empty = full({heads.kv_heads, kContext, heads.size}, 0, DType::kF16);
+    KvCache cache = {empty, empty};
+    const Tensor span({2}, std::vector<int32_t>{0, kTokens});
+    return attention(rotated(queries), rotated(keys), values, cache, span, kScale).to_floats();
+  }
+
+  Heads heads;
+  Tensor queries;
+  Tensor keys;
+  Tensor values;
+  Tensor cosines;
+  Tensor sines;
+};
+
+/// Feeds a sequence to the kernel piece by piece.
+class KernelRun {
+ public:
+  KernelRun(const Sequence& sequence, size_t groups)
+      : y(element_count(sequence.queries.shape()), kUntouched),
+        key_cache(sequence.heads.kv_heads * kContext * sequence.heads.size, kStale),
+        value_cache(key_cache),
+        sequence_(sequence),
+        groups_(groups) {}
+
+  void step(int32_t position) { dispatch(position, 1, 1, true, true); }
+
+  void batch(int32_t position, int32_t count, size_t rows) {
+    dispatch(position, count, rows, true, false);
+    dispatch(position, count, rows, false, true);
+  }
+
+  /// An f16 NaN: what lies beyond the sequence must not reach a result.
+  static constexpr uint16_t kStale = 0x7e00;
+
+  std::vector<float> y;
+  std::vector<uint16_t> key_cache;
+  std::vector<uint16_t> value_cache;
+
+ private:
+  void dispatch(int32_t position, int32_t count, size_t rows, bool appends, bool attends) {
+    const auto rows_of = [position](const Tensor& x, bool wanted = true) {
+      return wanted ? floats_at(x, position * x.size(1)) : nullptr;
+    };
+    const Heads& heads = sequence_.heads;
+    const int32_t span[] = {position, count};
+    for (size_t group = 0; group < groups_; ++group) {
+      packlane_attention(rows_of(sequence_.queries, attends), rows_of(sequence_.keys, appends),
+                         rows_of(sequence_.values, appends), rows_of(sequence_.cosines),
+                         rows_of(sequence_.sines), key_cache.data(), value_cache.data(), span,
+                         y.data() + position * heads.heads * heads.size, rows, heads.heads,
+                         heads.kv_heads, heads.size, kContext, heads.rotary_pairs,
+                         static_cast<size_t>(heads.pairing), kScale, group, groups_);
+    }
+  }
+
+  const Sequence& sequence_;
+  size_t groups_;
+};
+
+void for_each_sequence(const std::function<void(const Sequence&)>& body) {
+  skip_without_kernels();
+  for (const Heads& heads : kSampleHeads) {
+    const check::Context context(text(heads.heads, " heads of ", heads.size));
+    body(Sequence(heads, RandomTensors(1)));
+  }
+}
+
+TEST(attention_matches_the_reference) {
+  for_each_sequence([](const Sequence& sequence) {
+    KernelRun run(sequence, 1);
+    run.batch(0, kTokens, kTokens);
+    CHECK_CLOSE(run.y, sequence.reference(), 1e-5);
+  });
+}
+
+TEST(batches_give_the_same_bits_as_single_tokens) {
+  for_each_sequence([](const Sequence& sequence) {
+    KernelRun stepwise(sequence, 2);
+    for (int32_t position = 0; position < kTokens; ++position) {
+      stepwise.step(position);
+    }
+    // The last batch's padding reaches past the context.
+    KernelRun batched(sequence, 5);
+    batched.batch(0, 3, 128);
+    batched.batch(3, 128, 128);
+    batched.batch(131, kTokens - 131, 128);
+    CHECK_CLOSE(batched.y, stepwise.y, 0);
+    CHECK(batched.key_cache == stepwise.key_cache);
+    CHECK(batched.value_cache == stepwise.value_cache);
+  });
+}
+
+TEST(padding_rows_reach_neither_the_output_nor_the_caches) {
+  for_each_sequence([](const Sequence& sequence) {
+    KernelRun run(sequence, 3);
+    run.batch(0, 5, 16);
+    CHECK_EQ(std::ranges::count(run.y, kUntouched), (kTokens - 5) * sequence.queries.size(1));
+    const int64_t stale = (kContext - 5) * sequence.keys.size(1);
+    CHECK_EQ(std::ranges::count(run.key_cache, KernelRun::kStale), stale);
+    CHECK_EQ(std::ranges::count(run.value_cache, KernelRun::kStale), stale);
+  });
+}
+
+}  // namespace
+}  // namespace packlane::testing
+
+#endif

@@ -1,0 +1,164 @@
+// Calls the tuned kernels as a compiled module does: workgroup by workgroup, on plain buffers.
+#pragma once
+
+#include <tuned_formats.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "check.h"
+#include "kernels/abi.h"
+#include "packlane/tensor/format.h"
+
+#define DECLARE_ENTRY_POINTS(name)                                          \
+  extern "C" packlane::kernels::PrepareRow packlane_##name##_prepare_row;   \
+  extern "C" packlane::kernels::PrepareRows packlane_##name##_prepare_rows; \
+  extern "C" packlane::kernels::Matvec packlane_##name##_matvec;            \
+  extern "C" packlane::kernels::Matmul packlane_##name##_matmul;            \
+  extern "C" packlane::kernels::Gather packlane_##name##_gather;
+PACKLANE_FOR_EACH_TUNED_FORMAT(DECLARE_ENTRY_POINTS)
+#undef DECLARE_ENTRY_POINTS
+
+namespace packlane::testing {
+
+/// What output buffers start as, so that a test can tell what a kernel left alone.
+inline constexpr float kUntouched = -12345;
+
+inline void skip_without_kernels() {
+#ifdef PACKLANE_HAS_KERNELS
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    return;
+  }
+#endif
+  SKIP("the tuned kernels need x86-64 with AVX2");
+}
+
+/// y = combine(rms_norm(x) * transpose(weight) + bias, other)
+struct Product {
+  Tensor x;
+  Tensor weight;
+  std::optional<Tensor> norm = {};
+  std::optional<Tensor> bias = {};
+  std::optional<Tensor> other = {};
+  kernels::Combine combine = kernels::Combine::kNone;
+
+  static constexpr float kEpsilon = 0.01F;
+};
+
+/// The elements of an f32 tensor from `offset` on, or null.
+inline const float* floats_at(const std::optional<Tensor>& tensor, size_t offset = 0) {
+  return tensor ? reinterpret_cast<const float*>(tensor->data().bytes().view.data()) + offset
+                : nullptr;
+}
+
+struct FormatKernels {
+  const Format& format;
+  kernels::PrepareRow* prepare_row;
+  kernels::PrepareRows* prepare_rows;
+  kernels::Matvec* matvec;
+  kernels::Matmul* matmul;
+  kernels::Gather* gather;
+
+  /// One token at a time.
+  [[nodiscard]] std::vector<float> run_matvec(const Product& product, size_t groups) const {
+    const TensorData weight = in_feed_order(product.weight);
+    const size_t tokens = product.x.size(0);
+    const size_t rows = product.weight.size(0);
+    const size_t columns = product.weight.size(1);
+    Scratch scratch(kernels::prepared_row_bytes(format.encoding.is_dense(), columns));
+    Scratch y(tokens * rows * sizeof(float));
+    for (size_t token = 0; token < tokens; ++token) {
+      prepare_row(floats_at(product.x, token * columns), floats_at(product.norm), Product::kEpsilon,
+                  columns, scratch.data());
+      for (size_t group = 0; group < groups; ++group) {
+        matvec(first_byte(weight), scratch.data(), rows, columns, floats_at(product.bias),
+               floats_at(product.other, token * rows), static_cast<size_t>(product.combine),
+               y.data() + token * rows, group, groups);
+      }
+    }
+    scratch.check_margin();
+    return y.values();
+  }
+
+  [[nodiscard]] std::vector<float> run_matmul(const Product& product, size_t groups,
+                                              const int32_t* span = nullptr) const {
+    const TensorData weight = in_feed_order(product.weight);
+    const size_t tokens = product.x.size(0);
+    const size_t rows = product.weight.size(0);
+    const size_t columns = product.weight.size(1);
+    Scratch scratch(kernels::prepared_rows_bytes(format.encoding.is_dense(), tokens, columns));
+    Scratch y(tokens * rows * sizeof(float));
+    for (size_t group = 0; group < groups; ++group) {
+      prepare_rows(floats_at(product.x), floats_at(product.norm), Product::kEpsilon, columns,
+                   scratch.data(), tokens, span, group, groups);
+    }
+    for (size_t group = 0; group < groups; ++group) {
+      matmul(first_byte(weight), scratch.data(), rows, columns, floats_at(product.bias),
+             floats_at(product.other), static_cast<size_t>(product.combine), y.data(), tokens, span,
+             group, groups);
+    }
+    scratch.check_margin();
+    return y.values();
+  }
+
+  [[nodiscard]] std::vector<float> run_gather(const Tensor& table, const std::vector<int32_t>& ids,
+                                              size_t groups, const int32_t* span = nullptr) const {
+    const TensorData weight = in_feed_order(table);
+    Scratch y(ids.size() * table.size(1) * sizeof(float));
+    for (size_t group = 0; group < groups; ++group) {
+      gather(first_byte(weight), ids.data(), table.size(0), table.size(1), y.data(), ids.size(),
+             span, group, groups);
+    }
+    return y.values();
+  }
+
+ private:
+  /// A buffer with a margin after it, which shows a write past the end.
+  class Scratch {
+   public:
+    explicit Scratch(size_t bytes)
+        : size_(static_cast<int64_t>(bytes / sizeof(float))),
+          floats_(size_ + kMargin, kUntouched) {}
+
+    float* data() { return floats_.data(); }
+    void check_margin() const {
+      CHECK_EQ(std::count(floats_.begin() + size_, floats_.end(), kUntouched), kMargin);
+    }
+    [[nodiscard]] std::vector<float> values() const {
+      check_margin();
+      return {floats_.begin(), floats_.begin() + size_};
+    }
+
+   private:
+    static constexpr int64_t kMargin = 64;
+    int64_t size_;
+    std::vector<float> floats_;
+  };
+
+  [[nodiscard]] TensorData in_feed_order(const Tensor& weight) const {
+    return format.encoding.is_dense()
+               ? weight.data()
+               : weight.data().reordered(BlockOrder::row_tiles(kernels::kTileRows));
+  }
+
+  static const uint8_t* first_byte(const TensorData& data) {
+    return reinterpret_cast<const uint8_t*>(data.bytes().view.data());
+  }
+};
+
+/// Runs `body` for each registered format that has tuned kernels.
+inline void for_each_tuned_format(const std::function<void(const FormatKernels&)>& body) {
+  skip_without_kernels();
+#define ENTRY_POINTS(name)                                                                  \
+  {find_format(#name),       packlane_##name##_prepare_row, packlane_##name##_prepare_rows, \
+   packlane_##name##_matvec, packlane_##name##_matmul,      packlane_##name##_gather},
+  const std::vector<FormatKernels> table = {PACKLANE_FOR_EACH_TUNED_FORMAT(ENTRY_POINTS)};
+#undef ENTRY_POINTS
+  CHECK(!table.empty());
+  for (const FormatKernels& entry : table) {
+    const check::Context context(entry.format.name);
+    body(entry);
+  }
+}
+
+}  // namespace packlane::testing

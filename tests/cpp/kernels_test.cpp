@@ -1,0 +1,204 @@
+// The tuned matvec, matmul and gather of every format, against the eager reference.
+#include <limits>
+#include <utility>
+
+#include "base/text.h"
+#include "check.h"
+#include "kernel_calls.h"
+#include "packlane/tensor/layers.h"
+#include "random_tensors.h"
+
+namespace packlane::testing {
+namespace {
+
+using kernels::Combine;
+
+struct Sizes {
+  int64_t tokens;
+  int64_t rows;
+  int64_t blocks;
+  size_t groups;
+};
+
+/// A dense row is given a length that no vector divides.
+int64_t columns_for(const Format& format, int64_t blocks) {
+  return blocks * (format.encoding.is_dense() ? 13 : format.encoding.block_elements());
+}
+
+int64_t blocks_to_cover(const Format& format, int64_t columns) {
+  return columns / columns_for(format, 1) + 1;
+}
+
+/// Values that 8-bit codes hold exactly, with another scale for each group. With them a kernel must
+/// match the reference to within float rounding.
+Tensor exact_activations(RandomTensors& random, int64_t tokens, int64_t columns) {
+  std::vector<float> values;
+  while (std::ssize(values) < tokens * columns) {
+    const float scale = static_cast<float>(random.integer(1, 16)) / 1024;
+    const int peak_at = random.integer(0, kernels::kGroupSize - 1);
+    for (int i = 0; std::cmp_less(i, kernels::kGroupSize); ++i) {
+      const int code = i == peak_at ? 127 - 254 * random.integer(0, 1) : random.integer(-127, 127);
+      values.push_back(scale * static_cast<float>(code));
+    }
+  }
+  values.resize(tokens * columns);
+  return {{tokens, columns}, std::move(values)};
+}
+
+Product random_product(RandomTensors& random, const Format& format, const Sizes& sizes) {
+  const int64_t columns = columns_for(format, sizes.blocks);
+  return {exact_activations(random, sizes.tokens, columns),
+          random.weight(format, {sizes.rows, columns})};
+}
+
+Tensor reference(const Product& product) {
+  const Tensor x = product.norm ? rms_norm(product.x, *product.norm, Product::kEpsilon) : product.x;
+  Tensor y = linear(x, product.weight, product.bias);
+  if (!product.other) {
+    return y;
+  }
+  return product.combine == Combine::kAdd ? y + *product.other : y * silu(*product.other);
+}
+
+void check_product(const FormatKernels& tuned, const Product& product, size_t groups) {
+  const Tensor expected = reference(product);
+  const std::vector<float> stepwise = tuned.run_matvec(product, groups);
+  CHECK_CLOSE(stepwise, expected.to_floats(), 2e-5 * (1 + peak_of(expected)));
+  CHECK_CLOSE(tuned.run_matmul(product, groups), stepwise, 0);
+}
+
+TEST(products_match_the_reference_on_ragged_shapes) {
+  for_each_tuned_format([](const FormatKernels& tuned) {
+    RandomTensors random(1);
+    const int64_t many = blocks_to_cover(tuned.format, 1700);
+    for (const Sizes& sizes : {Sizes{1, 1, 1, 1}, Sizes{2, 7, 2, 3}, Sizes{3, 24, 3, 2},
+                               Sizes{4, 32, 1, 1}, Sizes{5, 75, 3, 4}, Sizes{7, 41, many, 2},
+                               Sizes{263, 19, blocks_to_cover(tuned.format, 800), 1}}) {
+      const check::Context context(text(sizes.tokens, " tokens and ", sizes.rows, " rows"));
+      check_product(tuned, random_product(random, tuned.format, sizes), sizes.groups);
+    }
+  });
+}
+
+TEST(norm_bias_and_each_combine_are_applied) {
+  for_each_tuned_format([](const FormatKernels& tuned) {
+    RandomTensors random(2);
+    for (const Combine combine : {Combine::kNone, Combine::kAdd, Combine::kSiluGate}) {
+      const check::Context context(text("combine ", static_cast<int>(combine)));
+      Product product = random_product(random, tuned.format, {6, 43, 3, 2});
+      product.combine = combine;
+      if (combine != Combine::kNone) {
+        product.other = random.floats({6, 43}, -6, 6);
+        check_product(tuned, product, 2);
+      }
+      product.bias = random.floats({43});
+      // Dividing by the norm's weight keeps the normalised values exact in 8 bits.
+      product.norm = random.floats({product.x.size(1)}, 0.5F, 2);
+      product.x = product.x / *product.norm;
+      check_product(tuned, product, 2);
+    }
+  });
+}
+
+TEST(a_gate_far_from_zero_stays_finite) {
+  for_each_tuned_format([](const FormatKernels& tuned) {
+    RandomTensors random(3);
+    Product product = random_product(random, tuned.format, {1, 4, 1, 1});
+    product.combine = Combine::kSiluGate;
+    product.other = Tensor({1, 4}, std::vector<float>{-1000, -90, 90, 1000});
+    check_product(tuned, product, 1);
+  });
+}
+
+TEST(activations_are_rounded_to_the_nearest_code) {
+  for_each_tuned_format([](const FormatKernels& tuned) {
+    if (tuned.format.encoding.is_dense()) {
+      return;
+    }
+    RandomTensors random(4);
+    Product product = random_product(random, tuned.format, {5, 20, 3, 1});
+    const Tensor groups = reshape(product.x, {-1, kernels::kGroupSize});
+    const Tensor peaks = reduce_max(abs(groups), {1}, true);
+    const Tensor noise = random.floats(groups.shape(), -0.45F, 0.45F) * peaks / 127;
+    const Tensor expected = reference(product);
+    product.x =
+        reshape(select(less(abs(groups), peaks), groups + noise, groups), product.x.shape());
+    CHECK_CLOSE(tuned.run_matvec(product, 1), expected.to_floats(), 2e-5 * peak_of(expected));
+    CHECK_CLOSE(tuned.run_matmul(product, 1), expected.to_floats(), 2e-5 * peak_of(expected));
+  });
+}
+
+/// One row for each byte value, with all its codes made of that byte. A field that moves in units
+/// of 2 bytes holds f16 scales, which are set to about 1.
+Tensor uniform_rows(const TensorEncoding& encoding, int64_t blocks) {
+  std::vector<uint8_t> bytes;
+  for (int64_t block = 0; block < 256 * blocks; ++block) {
+    for (const BlockField& field : encoding.fields()) {
+      bytes.insert(bytes.end(), field.bytes, field.unit == 2 ? 0x3c : block / blocks);
+    }
+  }
+  return Tensor(TensorData({256, blocks * encoding.block_elements()}, encoding,
+                           SharedBytes::own(std::move(bytes))));
+}
+
+TEST(extreme_codes_do_not_saturate) {
+  for_each_tuned_format([](const FormatKernels& tuned) {
+    if (tuned.format.encoding.is_dense()) {
+      return;
+    }
+    const Tensor weight = uniform_rows(tuned.format.encoding, 2);
+    const Shape row = {1, weight.size(1)};
+    const Tensor alternating = cast(reshape((iota(row[1]) & 1) * 2 - 1, row), DType::kF32);
+    check_product(tuned, {concat({full(row, 1), full(row, -1), alternating}, 0), weight}, 1);
+  });
+}
+
+TEST(zeros_give_zeros_and_a_nan_or_infinity_is_not_hidden) {
+  for_each_tuned_format([](const FormatKernels& tuned) {
+    RandomTensors random(5);
+    const int64_t columns = columns_for(tuned.format, 2);
+    std::vector<float> x(3 * columns);
+    x[columns + 3] = std::numeric_limits<float>::quiet_NaN();
+    x.back() = std::numeric_limits<float>::infinity();
+    const Product product = {Tensor({3, columns}, x), random.weight(tuned.format, {1, columns})};
+    for (const auto& y : {tuned.run_matvec(product, 1), tuned.run_matmul(product, 1)}) {
+      CHECK_EQ(y[0], 0.0F);
+      CHECK(std::isnan(y[1]));
+      CHECK(!std::isfinite(y[2]));
+    }
+  });
+}
+
+TEST(matmul_leaves_padding_rows_alone) {
+  for_each_tuned_format([](const FormatKernels& tuned) {
+    RandomTensors random(6);
+    constexpr int64_t kTokens = 12;
+    constexpr int64_t kRows = 21;
+    const Product product = random_product(random, tuned.format, {kTokens, kRows, 2, 2});
+    const std::vector<float> whole = tuned.run_matmul(product, 2);
+    for (const int32_t count : {-3, 0, 1, 6, 12, 99}) {
+      const int32_t span[] = {40, count};
+      std::vector<float> expected = whole;
+      std::fill(expected.begin() + std::clamp<int64_t>(count, 0, kTokens) * kRows, expected.end(),
+                kUntouched);
+      CHECK_CLOSE(tuned.run_matmul(product, 2, span), expected, 0);
+    }
+  });
+}
+
+TEST(gather_decodes_exactly_and_clamps_ids) {
+  for_each_tuned_format([](const FormatKernels& tuned) {
+    RandomTensors random(7);
+    const Tensor table = random.weight(tuned.format, {21, columns_for(tuned.format, 3)});
+    const std::vector<int32_t> ids = {0, 20, 7, 8, -5, 21, 13, 13};
+    std::vector<float> expected = gather(table, Tensor({8}, ids)).to_floats();
+    CHECK_CLOSE(tuned.run_gather(table, ids, 1), expected, 0);
+
+    const int32_t span[] = {0, 5};
+    std::fill(expected.begin() + 5 * table.size(1), expected.end(), kUntouched);
+    CHECK_CLOSE(tuned.run_gather(table, ids, 3, span), expected, 0);
+  });
+}
+
+}  // namespace
+}  // namespace packlane::testing
