@@ -1,0 +1,72 @@
+# Each target sets up what it needs. A machine needs only a C++20 compiler, make and Python 3.11+.
+PYTHON ?= python3
+VENV := .venv
+BIN := $(CURDIR)/$(VENV)/bin
+BUILD := build/dev
+export PATH := $(BIN):$(PATH)
+
+# The formatter and the linters are held to one release series, because their verdicts change.
+DEV_TOOLS := 'cmake>=3.25,<5' 'ninja>=1.11,<2' 'nanobind>=3.1,<4' 'scikit-build-core>=1.0,<2' \
+  'pytest>=9,<10' 'ruff>=0.17,<0.18' 'mypy>=2.5,<2.6' 'clang-format>=23,<24' 'clang-tidy>=23,<24' \
+  'build>=1.2,<2'
+
+CPP_FILES := $(shell find $(wildcard include src tests tools examples) -name '*.h' -o -name '*.cpp')
+# Folders are listed so that a removed file is noticed too.
+BUILD_INPUTS := CMakeLists.txt pyproject.toml $(shell find cmake include src tests/cpp)
+
+.PHONY: help setup test lint format demo bench accuracy wheel clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
+
+setup: $(BUILD)/installed ## Build Packlane and install it, editable, into .venv
+
+$(VENV)/tools-installed: Makefile
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Packlane needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	@echo "Installing the development tools into $(VENV)"
+	$(PYTHON) -m venv $(VENV)
+	"$(BIN)/python" -m pip install --disable-pip-version-check $(DEV_TOOLS)
+	@touch $@
+
+# pip shows the compiler's progress only with --verbose. The filter drops the noise that comes with
+# it, and so pip's success travels in the stamp file and not in the pipe's status.
+$(BUILD)/installed: $(VENV)/tools-installed $(BUILD_INPUTS)
+	@echo "Building Packlane in $(BUILD); the first time takes a few minutes"
+	@rm -f $@
+	@{ "$(BIN)/python" -m pip install --verbose --disable-pip-version-check --no-build-isolation \
+	  --editable . -Cbuild-dir=$(BUILD) -Ccmake.define.PACKLANE_TESTS=ON \
+	  -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON 2>&1 && touch $@; } \
+	  | grep --line-buffered -v -e '^Requirement already' -e 'Link requires a different Python' || true
+	@test -f $@
+
+test: setup ## Run the C++ and Python tests
+	$(BUILD)/tests/cpp/packlane_tests
+	"$(BIN)/python" -m pytest
+
+lint: setup ## Check formatting, run the linters and the type checker
+	@echo "clang-format"
+	@"$(BIN)/clang-format" --dry-run --Werror $(CPP_FILES)
+	"$(BIN)/ruff" format --check
+	"$(BIN)/ruff" check
+	"$(BIN)/mypy"
+	"$(BIN)/python" -m tools.lint_cpp $(BUILD)
+
+format: $(VENV)/tools-installed ## Format all code
+	@"$(BIN)/clang-format" -i $(CPP_FILES)
+	"$(BIN)/ruff" check --select I --fix
+	"$(BIN)/ruff" format
+
+demo: setup ## Download, compile and run a small chat model
+	@"$(BIN)/python" -m tools.demo
+
+bench: setup ## Measure speed beside llama.cpp; ARGS passes options
+	@"$(BIN)/python" -m tools.bench $(ARGS)
+
+accuracy: setup ## Measure accuracy beside llama.cpp; ARGS passes options
+	@"$(BIN)/python" -m tools.accuracy $(ARGS)
+
+wheel: $(VENV)/tools-installed ## Build a wheel in dist/
+	"$(BIN)/python" -m build --wheel --no-isolation
+
+clean: ## Remove everything that the other targets made here
+	rm -rf $(VENV) build dist .mypy_cache .pytest_cache .ruff_cache
