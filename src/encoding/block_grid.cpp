@@ -83,8 +83,7 @@ void copy_window(const StoredBlocks& source, const GridWindow& window, BlockOrde
 
 }  // namespace
 
-BlockGrid::BlockGrid(const Shape& shape, const TensorEncoding& encoding)
-    : rows(1), blocks_per_row(1) {
+BlockGrid::BlockGrid(const Shape& shape, const TensorEncoding& encoding) {
   const int64_t count = element_count(shape);
   if (encoding.divides_rows(shape)) {
     const int64_t columns = shape.empty() ? 1 : shape.back();

@@ -18,8 +18,8 @@ struct BlockGrid {
   /// How many blocks lie between one tile of rows and the next, and between neighbours in a row.
   [[nodiscard]] std::vector<int64_t> strides(BlockOrder order) const;
 
-  int64_t rows;
-  int64_t blocks_per_row;
+  int64_t rows = 1;
+  int64_t blocks_per_row = 1;
 };
 
 /// Stored bytes with what is needed to find a block in them.
