@@ -16,6 +16,8 @@ inline constexpr size_t kTileRows = 8;
 inline constexpr size_t kGroupSize = 32;
 /// Tokens that the matmul takes at once.
 inline constexpr size_t kQuadTokens = 4;
+/// The attention kernel takes heads of a multiple of the first, up to the second.
+inline constexpr size_t kHeadSizeStep = 8;
 inline constexpr size_t kMaxHeadSize = 512;
 
 /// What a product `p` (with its bias) becomes, given the matching element of `other`.

@@ -9,7 +9,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 
 TENSOR = {"base", "encoding", "tensor"}
-COMPILE_LANE = ["trace", "graph", "passes", "hlo", "irpa"]
+COMPILE_LANE = ["trace", "graph", "passes", "irpa", "hlo"]
 # The only part of the kernels that code built for the host may see.
 KERNEL_INTERFACE = {"src/kernels/abi.h", "src/kernels/objects.h"}
 
@@ -26,6 +26,7 @@ ALLOWED: dict[str, set[str]] = {
     "generate": {"base"},
     **{stage: TENSOR | set(COMPILE_LANE[:index]) for index, stage in enumerate(COMPILE_LANE)},
 }
+ALLOWED["passes"] |= KERNEL_INTERFACE
 ALLOWED["hlo"] |= KERNEL_INTERFACE
 ALLOWED["pipeline"] = set(ALLOWED) - {"kernels"} | KERNEL_INTERFACE
 ALLOWED["bindings"] = ALLOWED["pipeline"] | {"pipeline"}

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "packlane/graph/graph.h"
+
+namespace packlane {
+
+/// A rewrite of one graph. The pipeline prunes the graph after each, which removes dead code.
+class GraphPass {
+ public:
+  virtual ~GraphPass() = default;
+  [[nodiscard]] virtual std::string name() const = 0;
+  virtual void run(Graph& graph) const = 0;
+};
+
+using GraphPasses = std::vector<std::shared_ptr<const GraphPass>>;
+
+struct Target {
+  std::string name;
+  /// The order in which the target reads block-quantized matrices.
+  std::optional<BlockOrder> feed_order = std::nullopt;
+  /// Whether ops go to the built-in x86-64-v3 kernels where those can take them.
+  bool tuned_kernels = false;
+  /// Run after LLM fusion.
+  GraphPasses passes = {};
+  /// What `iree-compile` needs to be told about the device.
+  std::vector<std::string> iree_flags = {};
+
+  /// The same device with plain StableHLO, which reads blocks in the order of the files.
+  [[nodiscard]] Target portable() const;
+};
+
+/// The known targets. "generic" is built in, and on x86-64 Linux so is "x86-64-v3".
+class TargetOptimizers {
+ public:
+  /// Adds a target for the rest of the process. Throws if its name is taken.
+  static void add(Target target);
+  /// "host" gives the best built-in target that this CPU can run.
+  static Target find(std::string_view name);
+  static std::vector<std::string> names();
+};
+
+/// Makes one node of all the weights that have the same bytes and the same layout.
+class SharedWeightEliminationPass final : public GraphPass {
+ public:
+  [[nodiscard]] std::string name() const override { return "shared-weight-elimination"; }
+  void run(Graph& graph) const override;
+};
+
+/// Joins chains of transposes, and folds the transpose of a matmul's right operand into it.
+class TransposeEliminationPass final : public GraphPass {
+ public:
+  [[nodiscard]] std::string name() const override { return "transpose-elimination"; }
+  void run(Graph& graph) const override;
+};
+
+/// Gives the target's feed order to each block-quantized matrix weight, and to each key cache of a
+/// tuned kernel, unless it has an order already. With no target it does nothing.
+class LayoutAssignmentPass final : public GraphPass {
+ public:
+  explicit LayoutAssignmentPass(std::optional<Target> target) : target_(std::move(target)) {}
+  [[nodiscard]] std::string name() const override { return "layout-assignment"; }
+  void run(Graph& graph) const override;
+
+ private:
+  std::optional<Target> target_;
+};
+
+/// Folds norms, biases, gates and residuals into matmuls with weights, joins matmuls that share an
+/// input, and folds rotary embeddings into attention.
+class LLMFusionPass final : public GraphPass {
+ public:
+  [[nodiscard]] std::string name() const override { return "llm-fusion"; }
+  void run(Graph& graph) const override;
+};
+
+/// Not in the default pipeline. Where a packed weight has exactly one scale per row, its readers
+/// get it through `stablehlo.uniform_dequantize` of a `!quant.uniform` tensor.
+class QuantTypesPass final : public GraphPass {
+ public:
+  [[nodiscard]] std::string name() const override { return "quant-types"; }
+  void run(Graph& graph) const override;
+};
+
+struct PassPipeline {
+  using Observer = std::function<void(const std::string& pass, const Graph& graph)>;
+
+  std::optional<std::string> target;
+  GraphPasses passes;
+
+  /// `observe` sees the graph after each pass.
+  [[nodiscard]] ResolvedComputeGraph run(Graph graph, const Observer& observe = nullptr) const;
+};
+
+/// Shared-weight and transpose elimination, layout assignment, LLM fusion, the target's own passes,
+/// the decoding of operands that cannot stay packed, and backend assignment.
+PassPipeline dag_pipeline_for(const std::optional<Target>& target);
+PassPipeline dag_pipeline_for(std::string_view target);
+
+/// A packed tensor that a compiled function expands to floats when it runs.
+struct Expansion {
+  std::string tensor;
+  std::string encoding;
+  /// The size of the floats.
+  int64_t bytes;
+  std::string reason;
+
+  bool operator==(const Expansion&) const = default;
+};
+
+/// One line, for a report or a refusal.
+std::string to_string(const Expansion& expansion);
+
+/// Where the graph decodes a whole tensor, because a view breaks its blocks or an op cannot read
+/// it.
+std::vector<Expansion> find_expansions(const Graph& graph);
+
+}  // namespace packlane

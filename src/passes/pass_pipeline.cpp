@@ -1,0 +1,68 @@
+#include <utility>
+
+#include "base/text.h"
+#include "packlane/passes/passes.h"
+#include "passes/packed_operands.h"
+#include "passes/tuned_support.h"
+#include "tensor/builtin_ops.h"
+
+namespace packlane {
+namespace {
+
+/// Sends each op that has a tuned kernel to it. It leaves alone what a target's pass has assigned.
+class BackendAssignmentPass final : public GraphPass {
+ public:
+  explicit BackendAssignmentPass(bool tuned_kernels) : tuned_kernels_(tuned_kernels) {}
+
+  [[nodiscard]] std::string name() const override { return "backend-assignment"; }
+
+  void run(Graph& graph) const override {
+    for (Node& node : graph.nodes) {
+      if (node.kind == NodeKind::kOp && !node.backend) {
+        node.backend =
+            tuned_kernels_ && has_tuned_kernel(graph, node) ? kTunedBackend : kPortableBackend;
+      }
+    }
+  }
+
+ private:
+  bool tuned_kernels_;
+};
+
+}  // namespace
+
+ResolvedComputeGraph PassPipeline::run(Graph graph, const Observer& observe) const {
+  for (const auto& pass : passes) {
+    within(pass->name(), [&] {
+      pass->run(graph);
+      graph.prune();
+    });
+    if (observe) {
+      observe(pass->name(), graph);
+    }
+  }
+  return ResolvedComputeGraph(std::move(graph), target);
+}
+
+PassPipeline dag_pipeline_for(const std::optional<Target>& target) {
+  PassPipeline pipeline = {
+      std::nullopt,
+      {std::make_shared<SharedWeightEliminationPass>(),
+       std::make_shared<TransposeEliminationPass>(), std::make_shared<LayoutAssignmentPass>(target),
+       std::make_shared<LLMFusionPass>()}};
+  if (target) {
+    pipeline.target = target->name;
+    pipeline.passes.insert(pipeline.passes.end(), target->passes.begin(), target->passes.end());
+  }
+  pipeline.passes.push_back(std::make_shared<PackedOperandsPass>());
+  if (target) {
+    pipeline.passes.push_back(std::make_shared<BackendAssignmentPass>(target->tuned_kernels));
+  }
+  return pipeline;
+}
+
+PassPipeline dag_pipeline_for(std::string_view target) {
+  return dag_pipeline_for(TargetOptimizers::find(target));
+}
+
+}  // namespace packlane

@@ -1,0 +1,24 @@
+// Which stored forms and which ops the tuned kernels take.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "packlane/graph/graph.h"
+
+namespace packlane {
+
+inline constexpr std::string_view kTunedBackend = "tuned";
+inline constexpr std::string_view kPortableBackend = "portable";
+
+BlockOrder tuned_feed_order();
+
+/// The kernel object for the format of a matrix, whatever its block order.
+std::optional<std::string> kernel_object_for(const TensorSpec& matrix);
+
+/// Whether the attention kernel takes a cache of this shape and type.
+bool is_tuned_cache(const TensorSpec& cache);
+
+bool has_tuned_kernel(const Graph& graph, const Node& node);
+
+}  // namespace packlane
