@@ -246,8 +246,8 @@ StableHloModule ModuleWriter::finish() && {
   module_.iree_flags = {"--iree-input-type=stablehlo", "--iree-opt-const-expr-hoisting=false",
                         "--iree-opt-const-eval=false"};
   if (is_tuned) {
-    module_.iree_flags.push_back(
-        text("--iree-llvmcpu-stack-allocation-limit=", kMaxScratchBytes + 1024));
+    // The power of two above kMaxScratchBytes.
+    module_.iree_flags.emplace_back("--iree-llvmcpu-stack-allocation-limit=64kib");
   }
   return std::move(module_);
 }
