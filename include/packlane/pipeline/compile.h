@@ -1,0 +1,49 @@
+// From a model file to a module. `write_module` then gives model.mlir and model.irpa.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "packlane/gguf/gguf_file.h"
+#include "packlane/hlo/emitter.h"
+#include "packlane/passes/passes.h"
+
+namespace packlane {
+
+enum class KernelChoice : uint8_t { kTuned, kPortable };
+
+struct CompileOptions {
+  std::string target = "host";
+  /// By default, tuned if the target has kernels.
+  std::optional<KernelChoice> kernels = std::nullopt;
+  std::string profile = "desktop";
+  /// Tokens that the KV cache holds. By default the profile's, or the model's own if that is less.
+  std::optional<int64_t> context = std::nullopt;
+  /// Refuses to widen or decode a weight, whatever the profile allows.
+  bool strict = false;
+  /// Takes the place of the target's feed order.
+  std::optional<BlockOrder> block_order = std::nullopt;
+  /// Runs the QuantTypesPass, which needs the portable lowering.
+  bool quant_types = false;
+  EmitOptions emit = {};
+  /// A folder that gets each function's graph after each pass.
+  std::optional<std::string> dump_passes = std::nullopt;
+};
+
+struct CompiledModel {
+  /// Its entry points are `prefill`, `decode` and `head`; docs/architecture.md describes them.
+  StableHloModule module;
+  Target target;
+  std::string architecture;
+  int64_t context = 0;
+  /// One line for each thing that costs memory or quality, such as a weight that is not kept
+  /// packed.
+  std::vector<std::string> report;
+};
+
+/// Reads no weights, unless they are widened or written inline. Errors start with the file's path.
+CompiledModel compile_model(const GgufFile& file, const CompileOptions& options = {});
+
+}  // namespace packlane

@@ -1,0 +1,87 @@
+#include "packlane/pipeline/compile.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/text.h"
+#include "passes/packed_operands.h"
+#include "passes/tuned_support.h"
+#include "pipeline/program.h"
+#include "tensor/builtin_ops.h"
+
+namespace packlane {
+namespace {
+
+void report_widenings(const StableHloModule& module, std::vector<std::string>& report) {
+  for (const auto& [name, spec] : module.tensors) {
+    if (spec.metadata.contains(text(kDecisionPrefix, "widened_from"))) {
+      const std::any& reason = spec.metadata.at(text(kDecisionPrefix, "form"));
+      report.push_back(text("tensor ", in_quotes(name), ": ", std::any_cast<std::string>(reason)));
+    }
+  }
+}
+
+void report_expansions(const Graph& graph, bool is_strict, std::vector<std::string>& report) {
+  for (const Expansion& expansion : find_expansions(graph)) {
+    if (is_strict) {
+      fail(to_string(expansion), "; a strict compile does not allow that");
+    }
+    report.push_back(to_string(expansion));
+  }
+}
+
+/// On a tuned target, the ops that missed their kernels are many times slower than the rest.
+void report_missed_kernels(const Graph& graph, std::vector<std::string>& report) {
+  std::set<std::string> weights;
+  for (const Edge& edge : graph.edges()) {
+    const Node& consumer = graph.nodes[edge.consumer];
+    if (consumer.backend == kTunedBackend) {
+      continue;
+    }
+    if (edge.spec.is_packed()) {
+      weights.insert(origin_name(graph, edge.source));
+    }
+  }
+  if (!weights.empty()) {
+    report.push_back(text("tensor ", in_quotes(*weights.begin()),
+                          weights.size() > 1 ? text(" and ", weights.size() - 1, " more") : "",
+                          ": the tuned kernels need the order ", tuned_feed_order().name(),
+                          ", so the slower portable lowering is used"));
+  }
+  if (std::ranges::any_of(graph.nodes, [](const Node& node) {
+        return node.op == &kAttentionOp && node.backend != kTunedBackend;
+      })) {
+    report.emplace_back(
+        "the tuned attention does not take this head size, so the slower portable lowering is "
+        "used");
+  }
+}
+
+CompiledModel compile_program(const ModelProgram& program, const EmitOptions& options) {
+  const std::vector<ResolvedComputeGraph> functions = {
+      program.resolve(program.prefill(program.batch_tokens())), program.resolve(program.decode()),
+      program.resolve(program.head())};
+  std::vector<std::string> report;
+  // The prefill has every op that the other two have.
+  report_expansions(functions[0].graph(), program.policy().profile.strict, report);
+  if (program.target().tuned_kernels) {
+    report_missed_kernels(functions[0].graph(), report);
+  }
+  if (program.context() > program.shape().trained_context) {
+    report.push_back(text("the context of ", program.context(), " tokens is longer than the ",
+                          program.shape().trained_context, " that the model was trained for"));
+  }
+  StableHloModule module = emit_module(functions, options);
+  report_widenings(module, report);
+  return {std::move(module), program.target(), program.shape().architecture, program.context(),
+          std::move(report)};
+}
+
+}  // namespace
+
+CompiledModel compile_model(const GgufFile& file, const CompileOptions& options) {
+  const ModelProgram program(file, options);
+  return within(file.path(), [&] { return compile_program(program, options.emit); });
+}
+
+}  // namespace packlane

@@ -1,0 +1,82 @@
+#include "pipeline/plan.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "passes/tuned_support.h"
+#include "pipeline/program.h"
+#include "tensor/builtin_ops.h"
+
+namespace packlane {
+namespace {
+
+int64_t float_bytes(const Shape& shape) {
+  return element_count(shape) * size_of(DType::kF32);
+}
+
+/// What an op needs while it runs, besides its operands and results.
+int64_t working_bytes(const Graph& graph, const Node& node) {
+  const TensorSpecs operands = graph.input_specs(node);
+  const bool is_product = node.op == &kLinearOp || node.op == &kGatedLinearOp;
+  if (node.backend == kTunedBackend) {
+    // Prepared activations are at most as large as the floats that they come from.
+    return is_product ? float_bytes(operands[0].shape) : 0;
+  }
+  if (node.op == &kAttentionOp) {
+    const Shape& cache = operands[kKeyCache].shape;
+    const int64_t scores = float_bytes(operands[kQueries].shape) / cache[2] * cache[1];
+    return 2 * (scores + float_bytes(cache));
+  }
+  int64_t bytes = 0;
+  for (const TensorSpec& operand : operands) {
+    bytes += is_product && operand.is_packed() ? float_bytes(operand.shape) : 0;
+  }
+  return bytes;
+}
+
+/// The most that is alive at once.
+int64_t scratch_bytes(const Graph& graph) {
+  const auto result_bytes = [&graph](NodeId id) {
+    const Node& node = graph.nodes[id];
+    // The other results of attention are the caches, which are updated where they lie.
+    const size_t count = node.op == &kAttentionOp ? 1 : node.outputs.size();
+    int64_t bytes = 0;
+    for (size_t i = 0; i < count && node.kind == NodeKind::kOp; ++i) {
+      bytes += node.outputs[i].stored_bytes();
+    }
+    return bytes;
+  };
+  std::vector<size_t> uses = graph.use_counts();
+  for (const Graph::Update& update : graph.updates) {
+    --uses[update.value.node];
+  }
+  int64_t alive = 0;
+  int64_t peak = 0;
+  for (NodeId id = 0; id < graph.nodes.size(); ++id) {
+    alive += result_bytes(id);
+    peak = std::max(peak, alive + working_bytes(graph, graph.nodes[id]));
+    for (const Value input : graph.nodes[id].inputs) {
+      alive -= --uses[input.node] == 0 ? result_bytes(input.node) : 0;
+    }
+  }
+  return peak;
+}
+
+}  // namespace
+
+MemoryPlan plan_memory(const GgufFile& file, const CompileOptions& options) {
+  const auto program =
+      std::make_shared<const ModelProgram>(file, options, ModelProgram::Weights::kAsStored);
+  return within(file.path(), [&] {
+    MemoryPlan plan = {.context = program->context()};
+    for (const GgufTensor& tensor : file.tensors()) {
+      plan.weights.push_back(resolve_weight(tensor.spec, program->policy()));
+    }
+    plan.cache_bytes = [program](int64_t context) { return program->cache_bytes(context); };
+    plan.scratch_bytes =
+        scratch_bytes(program->resolve(program->prefill(program->batch_tokens())).graph());
+    return plan;
+  });
+}
+
+}  // namespace packlane

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "memory/memory_plan.h"
+#include "packlane/pipeline/compile.h"
+
+namespace packlane {
+
+/// Reads only the file's header. The caller adds what its own runtime needs.
+MemoryPlan plan_memory(const GgufFile& file, const CompileOptions& options);
+
+}  // namespace packlane

@@ -1,0 +1,153 @@
+#include "pipeline/program.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "models/limits.h"
+#include "packlane/gguf/loader.h"
+#include "packlane/tensor/ops.h"
+#include "passes/tuned_support.h"
+#include "tensor/storage.h"
+
+namespace packlane {
+namespace {
+
+/// Plain StableHLO computes the padding too, so a large batch would slow every short prompt.
+constexpr int64_t kPortableBatchTokens = 32;
+/// Logits for a whole batch would take hundreds of megabytes.
+constexpr int64_t kHeadRows = 64;
+
+Target chosen_target(const CompileOptions& options) {
+  const Target target = TargetOptimizers::find(options.target);
+  if (options.kernels == KernelChoice::kTuned && !target.tuned_kernels) {
+    fail("target ", target.name, " has no tuned kernels");
+  }
+  if (options.kernels == KernelChoice::kTuned && options.quant_types) {
+    fail("quantized types need the portable lowering");
+  }
+  Target chosen = options.kernels == KernelChoice::kPortable || options.quant_types
+                      ? target.portable()
+                      : target;
+  if (options.quant_types) {
+    chosen.passes.push_back(std::make_shared<QuantTypesPass>());
+  }
+  return chosen;
+}
+
+WeightPolicy policy_for(const Target& target, const CompileOptions& options) {
+  const auto takes = [is_tuned = target.tuned_kernels](const TensorSpec& weight) {
+    if (weight.rank() != 2) {
+      return !weight.is_packed();
+    }
+    return is_tuned ? kernel_object_for(weight).has_value() : format_of(weight) != nullptr;
+  };
+  WeightPolicy policy = {
+      .profile = find_profile(options.profile),
+      .capabilities = {.takes = takes, .feed_order = target.feed_order, .target = target.name},
+      .forced_order = options.block_order};
+  policy.profile.strict = policy.profile.strict || options.strict;
+  return policy;
+}
+
+std::unique_ptr<Decoder> decoder_of(const GgufFile& file, const WeightPolicy* policy) {
+  ModelSource source = {file.path(), &file.metadata()};
+  for (const GgufTensor& tensor : file.tensors()) {
+    source.tensor_names.push_back(tensor.name);
+  }
+  source.weight = [&](const std::string& name) {
+    return policy != nullptr ? load_weight(file, name, *policy) : load_weight(file, name);
+  };
+  return load_decoder(source);
+}
+
+Tensor integer_input(Trace& trace, const std::string& name, int64_t size) {
+  return trace.input(TensorSpec{{size}, DType::kI32}.with_identity(name));
+}
+
+}  // namespace
+
+ModelProgram::ModelProgram(const GgufFile& file, const CompileOptions& options, Weights weights)
+    : options_(options),
+      target_(chosen_target(options)),
+      policy_(policy_for(target_, options)),
+      decoder_(decoder_of(file, weights == Weights::kResolved ? &policy_ : nullptr)),
+      context_(options.context.value_or(
+          std::min(policy_.profile.default_context, shape().trained_context))) {
+  if (context_ < 1 || context_ > models::kMaxContext) {
+    fail("the context must hold from 1 to ", models::kMaxContext, " tokens, not ", context_);
+  }
+}
+
+int64_t ModelProgram::batch_tokens() const {
+  const int64_t wanted = std::min(policy_.profile.batch_tokens, context_);
+  return target_.tuned_kernels && !options_.block_order ? wanted
+                                                        : std::min(wanted, kPortableBatchTokens);
+}
+
+TensorSpec ModelProgram::cache_spec(int64_t context) const {
+  const int64_t positions = round_up(context, tuned_feed_order().tile_rows());
+  const TensorSpec spec = {{shape().kv_heads, positions, shape().head_size}, DType::kF16};
+  return spec.with_tensor_encoding(spec.stored_encoding());
+}
+
+int64_t ModelProgram::cache_bytes(int64_t context) const {
+  return 2 * shape().layers * cache_spec(context).stored_bytes();
+}
+
+Tensor ModelProgram::run_layers(Trace& trace, const Tensor& tokens, const Tensor& span) const {
+  std::vector<KvCache> before;
+  for (int64_t layer = 0; layer < shape().layers; ++layer) {
+    before.push_back({trace.state(text("blk.", layer, ".key_cache"), cache_spec(context_)),
+                      trace.state(text("blk.", layer, ".value_cache"), cache_spec(context_))});
+  }
+  std::vector<KvCache> after = before;
+  Tensor hidden = decoder_->hidden(tokens, span, after);
+  for (size_t layer = 0; layer < before.size(); ++layer) {
+    trace.update(before[layer].keys, after[layer].keys);
+    trace.update(before[layer].values, after[layer].values);
+  }
+  return hidden;
+}
+
+Graph ModelProgram::prefill(int64_t rows) const {
+  Trace trace("prefill");
+  const Tensor tokens = integer_input(trace, "tokens", rows);
+  const Tensor span = integer_input(trace, "span", 2);
+  const Tensor hidden = run_layers(trace, tokens, span);
+  const Tensor last_row = gather(hidden, slice(span, 0, 1, 2) - 1);
+  return build_graph(trace.finish({decoder_->logits(last_row), hidden}));
+}
+
+Graph ModelProgram::decode() const {
+  Trace trace("decode");
+  const Tensor token = integer_input(trace, "tokens", 1);
+  const Tensor span = integer_input(trace, "span", 2);
+  return build_graph(trace.finish({decoder_->logits(run_layers(trace, token, span))}));
+}
+
+Graph ModelProgram::head() const {
+  Trace trace("head");
+  const TensorSpec rows = {{std::min(kHeadRows, batch_tokens()), shape().width}};
+  const Tensor hidden = trace.input(rows.with_identity("hidden"));
+  const Tensor span = integer_input(trace, "span", 2);
+  return build_graph(trace.finish({decoder_->logits(valid_rows(hidden, span))}));
+}
+
+ResolvedComputeGraph ModelProgram::resolve(Graph graph) const {
+  const PassPipeline pipeline = dag_pipeline_for(target_);
+  if (!options_.dump_passes) {
+    return pipeline.run(std::move(graph));
+  }
+  create_folder(*options_.dump_passes);
+  const auto dump = [this, step = 0](const std::string& pass, const Graph& state) mutable {
+    write_file(text(*options_.dump_passes, "/", state.name, ".", step++, ".", pass, ".txt"),
+               to_string(state));
+  };
+  const PassPipeline::Observer observe = dump;
+  observe("trace", graph);
+  return pipeline.run(std::move(graph), observe);
+}
+
+}  // namespace packlane

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+
+#include "models/model.h"
+#include "packlane/memory/weight_policy.h"
+#include "packlane/pipeline/compile.h"
+#include "packlane/trace/trace.h"
+
+namespace packlane {
+
+/// A model with every option settled, and the functions that can be traced from it.
+class ModelProgram {
+ public:
+  enum class Weights : uint8_t {
+    kResolved,
+    /// As the file has them, so that none is read.
+    kAsStored,
+  };
+
+  ModelProgram(const GgufFile& file, const CompileOptions& options,
+               Weights weights = Weights::kResolved);
+
+  [[nodiscard]] const Target& target() const { return target_; }
+  [[nodiscard]] const WeightPolicy& policy() const { return policy_; }
+  [[nodiscard]] const DecoderShape& shape() const { return decoder_->shape(); }
+  [[nodiscard]] int64_t context() const { return context_; }
+  /// The rows of a prefill.
+  [[nodiscard]] int64_t batch_tokens() const;
+  /// The size of the KV cache if the context had another length.
+  [[nodiscard]] int64_t cache_bytes(int64_t context) const;
+
+  /// (tokens [rows], span) to (logits of the last valid row [1, vocabulary], hidden [rows, width])
+  [[nodiscard]] Graph prefill(int64_t rows) const;
+  /// (token [1], span) to logits [1, vocabulary]
+  [[nodiscard]] Graph decode() const;
+  /// (hidden [rows, width], span) to logits [rows, vocabulary]
+  [[nodiscard]] Graph head() const;
+
+  [[nodiscard]] ResolvedComputeGraph resolve(Graph graph) const;
+
+ private:
+  [[nodiscard]] TensorSpec cache_spec(int64_t context) const;
+  Tensor run_layers(Trace& trace, const Tensor& tokens, const Tensor& span) const;
+
+  CompileOptions options_;
+  Target target_;
+  WeightPolicy policy_;
+  std::unique_ptr<Decoder> decoder_;
+  int64_t context_;
+};
+
+}  // namespace packlane

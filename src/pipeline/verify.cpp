@@ -1,0 +1,173 @@
+#include "pipeline/verify.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/text.h"
+#include "packlane/tensor/ops.h"
+#include "passes/tuned_support.h"
+#include "tensor/builtin_ops.h"
+#include "tensor/fused_linear.h"
+
+namespace packlane {
+namespace {
+
+/// Not a whole number of the kernels' tiles.
+constexpr int64_t kProbeBatch = 6;
+
+// A wrong layout or a wrong kernel gives errors of about 1.
+constexpr double kFloatTolerance = 0.005;
+/// Rounding activations to 8 bits costs about 0.01, and more next to an outlier.
+constexpr double kRoundedTolerance = 0.1;
+/// For the errors of all layers together.
+constexpr double kLogitsTolerance = 0.3;
+
+double relative_error(std::span<const float> actual, std::span<const float> expected) {
+  double difference = 0;
+  double size = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    difference += std::pow(double{actual[i]} - expected[i], 2);
+    size += std::pow(double{expected[i]}, 2);
+  }
+  if (!std::isfinite(difference)) {
+    return std::numeric_limits<double>::quiet_NaN();
+  }
+  return difference == 0 ? 0 : std::sqrt(difference / size);
+}
+
+/// The graph with all its floats as outputs. The caches are left out, being of no common layout;
+/// a fault in one shows in the attention that reads it.
+ResolvedComputeGraph exposed(const ResolvedComputeGraph& resolved) {
+  Graph graph = resolved.graph();
+  graph.outputs.clear();
+  for (NodeId id = 0; id < graph.nodes.size(); ++id) {
+    const Node& node = graph.nodes[id];
+    const size_t count = node.op == &kAttentionOp ? 1 : node.outputs.size();
+    for (size_t i = 0; i < count && node.kind == NodeKind::kOp; ++i) {
+      if (node.outputs[i].dtype == DType::kF32 && !node.outputs[i].is_packed()) {
+        graph.outputs.push_back({id, i});
+      }
+    }
+  }
+  return ResolvedComputeGraph(std::move(graph), resolved.target());
+}
+
+/// Compares the ops of one call of the probe.
+class OpChecker {
+ public:
+  OpChecker(const Graph& graph, std::vector<std::vector<float>> outputs,
+            std::vector<Comparison>& comparisons)
+      : graph_(graph), comparisons_(comparisons) {
+    for (size_t i = 0; i < graph.outputs.size(); ++i) {
+      const Value value = graph.outputs[i];
+      compiled_.emplace(value, Tensor(graph.spec(value).shape, std::move(outputs.at(i))));
+    }
+  }
+
+  void operator()(NodeId id, const Tensors& operands, Tensors& results) {
+    const Node& node = graph_.nodes[id];
+    const bool is_product = node.op == &kLinearOp || node.op == &kGatedLinearOp;
+    // A large residual would hide a wrong product.
+    const std::optional<Tensor> residual =
+        is_product ? LinearOperands<Tensor>::parse(operands, node.attributes).residual
+                   : std::nullopt;
+    const auto own_part = [&](const Tensor& x) {
+      return (residual ? x - *residual : x).to_floats();
+    };
+    for (size_t i = 0; i < results.size(); ++i) {
+      const auto compiled = compiled_.find({id, i});
+      if (compiled == compiled_.end()) {
+        continue;
+      }
+      const std::vector<std::string> names = tensors_behind(node, i);
+      follow_layer(names);
+      comparisons_.push_back(
+          {layer_,
+           text(node.name(), names.empty() ? "" : " of ", join(names, " and "), " in ",
+                graph_.name),
+           relative_error(own_part(compiled->second), own_part(results[i])),
+           is_product && node.backend == kTunedBackend ? kRoundedTolerance : kFloatTolerance});
+      results[i] = compiled->second;
+    }
+  }
+
+ private:
+  /// The quoted names of the matrices or caches from which a result is computed.
+  [[nodiscard]] std::vector<std::string> tensors_behind(const Node& node, size_t result) const {
+    std::vector<std::string> names;
+    for (const Value input : node.inputs) {
+      const TensorSpec& spec = graph_.spec(input);
+      if (spec.identity() && spec.rank() > 1) {
+        names.push_back(in_quotes(*spec.identity()));
+      }
+    }
+    const bool has_one_each = node.op == &kLinearOp && names.size() == node.outputs.size();
+    return has_one_each ? std::vector{names[result]} : names;
+  }
+
+  void follow_layer(const std::vector<std::string>& names) {
+    constexpr std::string_view kPrefix = "'blk.";
+    if (names.empty()) {
+      return;
+    }
+    if (names[0].starts_with(kPrefix)) {
+      layer_ = names[0].substr(1, names[0].find('.', kPrefix.size()) - 1);
+    } else if (layer_ != "embedding") {
+      layer_ = "head";
+    }
+  }
+
+  const Graph& graph_;
+  std::vector<Comparison>& comparisons_;
+  std::map<Value, Tensor> compiled_;
+  std::string layer_ = "embedding";
+};
+
+Tensors as_tensors(const std::vector<std::vector<int32_t>>& arguments) {
+  Tensors tensors;
+  for (const std::vector<int32_t>& values : arguments) {
+    tensors.emplace_back(Shape{std::ssize(values)}, values);
+  }
+  return tensors;
+}
+
+}  // namespace
+
+Verifier::Verifier(const GgufFile& file, const CompileOptions& options) : program_(file, options) {
+  if (program_.context() < 2) {
+    fail(file.path(), ": verifying needs a context of at least 2 tokens");
+  }
+  const int64_t batch = std::min(kProbeBatch, program_.context() - 1);
+  for (int64_t i = 1; i <= batch + 1; ++i) {
+    tokens_.push_back(static_cast<int32_t>(i * 1009 % program_.shape().vocabulary));
+  }
+  functions_ = {exposed(program_.resolve(program_.prefill(batch))),
+                exposed(program_.resolve(program_.decode()))};
+  probe_ = emit_module(functions_, options.emit);
+}
+
+std::vector<Comparison> Verifier::run(const Invoke& invoke_probe, Executor& model) const {
+  const std::vector<int32_t> batch(tokens_.begin(), tokens_.end() - 1);
+  const auto count = static_cast<int32_t>(batch.size());
+  const std::vector<std::vector<std::vector<int32_t>>> calls = {{batch, {0, count}},
+                                                                {{tokens_.back()}, {count, 1}}};
+  std::vector<Comparison> comparisons;
+  Interpreter interpreter;
+  for (size_t i = 0; i < calls.size(); ++i) {
+    const Graph& graph = functions_[i].graph();
+    interpreter.run(graph, as_tensors(calls[i]),
+                    OpChecker(graph, invoke_probe(graph.name, calls[i]), comparisons));
+  }
+
+  // The real module against the graph as it was traced, which checks the passes too.
+  const Tensors eager =
+      Interpreter().run(program_.prefill(count + 1), as_tensors({tokens_, {0, count + 1}}));
+  model.forward(batch, 0);
+  const std::span<const float> logits = model.forward(std::span(tokens_).last(1), count);
+  comparisons.push_back({"logits", "the whole module", relative_error(logits, eager[0].to_floats()),
+                         program_.target().tuned_kernels ? kLogitsTolerance : kRoundedTolerance});
+  return comparisons;
+}
+
+}  // namespace packlane
