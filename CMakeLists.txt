@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(packlane VERSION 0.1.0 LANGUAGES CXX)
 
-option(PACKLANE_PYTHON "Build the Python extension" ${SKBUILD})
+option(PACKLANE_PYTHON "Build the Python extension" OFF)
 option(PACKLANE_TESTS "Build the C++ tests, and make warnings errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

@@ -1,0 +1,42 @@
+"""The two functions that most programs need."""
+
+from pathlib import Path
+from typing import Literal, Unpack
+
+from ._bundle import Bundle
+from ._cache import cached_bundle
+from ._errors import PacklaneError
+from ._model import Model
+from ._options import CompileOptions
+
+
+def compile(
+    model: str | Path,
+    output: str | Path,
+    *,
+    emit: Literal["mlir", "vmfb"] = "vmfb",
+    **options: Unpack[CompileOptions],
+) -> Path:
+    """Compiles a GGUF file to a bundle in the folder `output`, and returns that folder."""
+    from ._compiler import compile_bundle
+
+    if emit not in ("mlir", "vmfb"):
+        raise PacklaneError(f"emit must be mlir or vmfb, not {emit!r}")
+    compile_bundle(Path(model), Path(output), options, with_vmfb=emit == "vmfb")
+    return Path(output)
+
+
+def load(model: str | Path, *, threads: int | None = None, **options: Unpack[CompileOptions]) -> Model:
+    """Opens a bundle, or a GGUF file, which is compiled into the cache on first use."""
+    return Model(open_bundle(Path(model), options), threads)
+
+
+def open_bundle(model: Path, options: CompileOptions) -> Bundle:
+    if not model.is_dir():
+        return cached_bundle(model, options)
+    bundle = Bundle(model)
+    for key, value in options.items():
+        if bundle.options.get(key) != value:
+            was = f"{key} {bundle.options.get(key, 'unset')}"
+            raise PacklaneError(f"{model}: was compiled with {was}; compile it again to use {value}")
+    return bundle

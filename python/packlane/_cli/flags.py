@@ -1,0 +1,67 @@
+"""The flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, cast
+
+import typer
+from typer import Option
+
+from .._errors import PacklaneError
+from .._options import CompileOptions, Kernels
+
+MAX_COUNT = 2**30
+
+ModelPath = Annotated[Path | None, Option("-m", "--model", help="A GGUF file or a bundle.")]
+HubName = Annotated[
+    str | None, Option("-hf", "--hf-repo", metavar="USER/REPO[:QUANT]", help="A model on Hugging Face.")
+]
+Offline = Annotated[bool, Option("--offline", help="Use only what has been downloaded.")]
+Threads = Annotated[int | None, Option("-t", "--threads", help="By default, one for each physical core.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+TextFile = Annotated[Path | None, Option("-f", "--file", help="Read the text from a UTF-8 file.")]
+
+# A command that takes one of these names its parameter after the key of CompileOptions.
+Context = Annotated[
+    int | None,
+    Option(
+        "-c",
+        "--ctx-size",
+        min=0,
+        max=MAX_COUNT,
+        help="Tokens of context. By default the profile's, 4096 on a desktop.",
+    ),
+]
+Target = Annotated[str | None, Option(help="host (the default), generic or an x86-64 level.")]
+KernelChoice = Annotated[
+    Kernels | None, Option(case_sensitive=False, help="By default tuned, if the target has them.")
+]
+Profile = Annotated[str | None, Option(help="desktop (the default), edge or mobile.")]
+Strict = Annotated[bool, Option("--strict", help="Refuse to widen or decode any weight.")]
+BlockOrder = Annotated[str | None, Option(help="Force ROW_MAJOR, INPUT_BLOCK_MAJOR or ROW_TILES_8.")]
+
+
+def compile_options(call: typer.Context) -> CompileOptions:
+    """Those of the command's flags that are compile options and were given."""
+    keys = CompileOptions.__annotations__
+    return cast(CompileOptions, {key: value for key, value in call.params.items() if key in keys and value})
+
+
+def model_path(model: Path | None, hub_name: str | None, offline: bool) -> Path:
+    if model and not hub_name:
+        return model
+    if model or not hub_name:
+        raise PacklaneError("name one model, with -m PATH or -hf USER/REPO")
+    from .._hub import fetch_model
+
+    return fetch_model(hub_name, offline=offline)
+
+
+def given_text(text: str | None, file: Path | None) -> str | None:
+    if file is None:
+        return text
+    if text is not None:
+        raise PacklaneError("give the text with -p or with -f, not both")
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise PacklaneError(f"{file}: not UTF-8 text, at byte {error.start}") from error

@@ -1,0 +1,101 @@
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _options
+
+class GgufFile:
+    def __init__(self, path: Path) -> None: ...
+    def metadata(self) -> dict[str, Any]: ...
+    def tensors(self) -> dict[str, dict[str, Any]]: ...
+    def decoded_bytes(self, name: str) -> bytes: ...
+
+class Executor: ...
+
+class PythonExecutor(Executor):
+    def __init__(
+        self,
+        forward: Callable[[list[int], int], NDArray[np.float32]],
+        context: int,
+        batch: int,
+        vocabulary: int,
+    ) -> None: ...
+
+class SamplingOptions:
+    def __init__(
+        self,
+        temperature: float,
+        top_k: int,
+        top_p: float,
+        min_p: float,
+        repeat_penalty: float,
+        repeat_last_n: int,
+        seed: int,
+    ) -> None: ...
+
+class Generator:
+    def __init__(
+        self,
+        executor: Executor,
+        prompt: Sequence[int],
+        options: SamplingOptions,
+        stop_tokens: Sequence[int],
+        max_tokens: int,
+    ) -> None: ...
+    def next(self) -> int | None: ...
+    def stop_reason(self) -> Literal["running", "stop_token", "max_tokens", "context_full"]: ...
+
+class CompileOptions:
+    def __init__(self, **options: Unpack[_options.CompileOptions]) -> None: ...
+
+class Module:
+    iree_flags: list[str]
+    def entry_points(self) -> dict[str, dict[str, Any]]: ...
+    def tensors(self) -> dict[str, dict[str, Any]]: ...
+    def write_text(self, folder: Path) -> None: ...
+    def write_archive(self, path: Path, progress: Callable[[int, int], None]) -> None: ...
+
+class Target:
+    name: str
+    tuned_kernels: bool
+    iree_flags: list[str]
+
+class CompiledModel:
+    module: Module
+    target: Target
+    architecture: str
+    context: int
+    report: list[str]
+
+class MemoryPlan:
+    context: int
+    weight_bytes: int
+    cache_bytes: int
+    scratch_bytes: int
+    runtime_bytes: int
+    total_bytes: int
+    def shortfall(self, budget: int) -> str | None: ...
+    def weights(self) -> dict[str, dict[str, Any]]: ...
+
+class Comparison:
+    layer: str
+    op: str
+    error: float
+    tolerance: float
+    diverges: bool
+
+class Verifier:
+    probe: Module
+    def __init__(self, file: GgufFile, options: CompileOptions) -> None: ...
+    def run(
+        self, call: Callable[[str, list[list[int]]], list[NDArray[np.float32]]], model: Executor
+    ) -> list[Comparison]: ...
+
+def compile_model(file: GgufFile, options: CompileOptions) -> CompiledModel: ...
+def draw_layer(file: GgufFile, options: CompileOptions) -> str: ...
+def find_target(name: str) -> Target: ...
+def host_can_run(target: str) -> bool: ...
+def plan_memory(file: GgufFile, options: CompileOptions) -> MemoryPlan: ...

@@ -1,0 +1,197 @@
+"""A loaded model: generation, logits and tokenizing."""
+
+import os
+import secrets
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from . import _core
+from ._bundle import ARCHIVE, Bundle
+from ._cache import runnable_module
+from ._errors import PacklaneError
+from ._options import Sampling
+from ._tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from ._runtime import Runtime
+
+
+class Reply:
+    """Text as it is generated. Iterate over it for the pieces, or call `text` for all of it."""
+
+    def __init__(self, generator: _core.Generator, tokenizer: Tokenizer, prompt: list[int]) -> None:
+        self.prompt_tokens = prompt
+        self.tokens: list[int] = []
+        self.prompt_seconds = 0.0
+        """Until the first token was picked."""
+        self.generation_seconds = 0.0
+        self._generator: _core.Generator | None = generator
+        self._stop_reason = "running"
+        self._seen: list[str] = []
+        self._pieces = tokenizer.stream(prompt, iter(self._next_token, None))
+
+    @property
+    def stop_reason(self) -> str:
+        """One of running, stop_token, max_tokens, context_full and superseded."""
+        return self._stop_reason
+
+    def text(self) -> str:
+        """Generates what is left, and gives the whole reply."""
+        for _ in self:
+            pass
+        return "".join(self._seen)
+
+    def __iter__(self) -> Iterator[str]:
+        return self
+
+    def __next__(self) -> str:
+        self._seen.append(next(self._pieces))
+        return self._seen[-1]
+
+    def _next_token(self) -> int | None:
+        if self._generator is None:
+            raise PacklaneError("this reply cannot go on: a later call has taken over the model's KV cache")
+        start = time.perf_counter()
+        token = self._generator.next()
+        if self.tokens:
+            self.generation_seconds += time.perf_counter() - start
+        else:
+            self.prompt_seconds = time.perf_counter() - start
+        self._stop_reason = self._generator.stop_reason()
+        if token is not None:
+            self.tokens.append(token)
+        return token
+
+    def _supersede(self) -> None:
+        if self._stop_reason == "running":
+            self._generator = None
+            self._stop_reason = "superseded"
+
+
+class Model:
+    """Made by `packlane.load`. It has one KV cache, and so serves one call at a time."""
+
+    def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
+        manifest = bundle.manifest
+        _check_machine(bundle)
+        # The tokenizer takes as long to load as all the rest.
+        loader = ThreadPoolExecutor(1)
+        self._tokenizer = loader.submit(bundle.load_tokenizer)
+        loader.shutdown(wait=False)
+        from ._runtime import Runtime
+
+        entries = manifest["entry_points"]
+        self.context_length: int = manifest["context"]
+        self.vocabulary_size: int = entries["decode"]["outputs"][0]["shape"][1]
+        self._batch: int = entries["prefill"]["inputs"][0]["shape"][0]
+        self._head_rows: int = entries["head"]["inputs"][0]["shape"][0]
+        module, archive = runnable_module(bundle), bundle.folder / ARCHIVE
+        self._runtime = Runtime(module, archive, entries, manifest["tensors"], threads)
+        self._forward = _Forward(self._runtime)
+        self._executor = _core.PythonExecutor(
+            self._forward, self.context_length, self._batch, self.vocabulary_size
+        )
+        self._reply: Reply | None = None
+
+    @property
+    def has_chat_template(self) -> bool:
+        return self._tokenizer.result().has_chat_template
+
+    def tokenize(self, text: str, *, add_bos: bool = True, parse_special: bool = True) -> list[int]:
+        return self._tokenizer.result().encode(text, add_bos=add_bos, parse_special=parse_special)
+
+    def generate(
+        self, prompt: str, *, max_tokens: int | None = None, sampling: Sampling | None = None
+    ) -> Reply:
+        """Continues the text as it is, without the chat template."""
+        return self._start(self.tokenize(prompt), max_tokens, sampling)
+
+    def chat(
+        self,
+        messages: str | Sequence[Mapping[str, str]],
+        *,
+        max_tokens: int | None = None,
+        sampling: Sampling | None = None,
+    ) -> Reply:
+        """Answers one message from the user, or a list of messages with `role` and `content`."""
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
+        return self._start(self._tokenizer.result().encode_chat(messages), max_tokens, sampling)
+
+    def logits(self, tokens: Sequence[int], *, stepwise: bool = False) -> "NDArray[np.float32]":
+        """`[tokens, vocabulary]`, computed in batches or, if `stepwise`, token by token."""
+        import numpy as np
+
+        if not 1 <= len(tokens) <= self.context_length:
+            raise PacklaneError(
+                f"got {len(tokens)} tokens; the context holds from 1 to {self.context_length}"
+            )
+        if outside := [token for token in tokens if not 0 <= token < self.vocabulary_size]:
+            raise PacklaneError(f"token {outside[0]} is outside the vocabulary of {self.vocabulary_size}")
+        self._take_cache()
+        logits = np.empty((len(tokens), self.vocabulary_size), np.float32)
+        if stepwise:
+            for position, token in enumerate(tokens):
+                logits[position] = self._forward([token], position)
+            return logits
+        for position in range(0, len(tokens), self._batch):
+            batch = tokens[position : position + self._batch]
+            hidden = self._runtime.call("prefill", [batch, [position, len(batch)]])[1][: len(batch)]
+            for first in range(0, len(batch), self._head_rows):
+                rows = hidden[first : first + self._head_rows]
+                start = position + first
+                logits[start : start + len(rows)] = self._runtime.call("head", [rows, [0, len(rows)]])[0][
+                    : len(rows)
+                ]
+        return logits
+
+    def _take_cache(self) -> None:
+        if self._reply:
+            self._reply._supersede()
+
+    def _start(self, prompt: list[int], max_tokens: int | None, sampling: Sampling | None) -> Reply:
+        settings = asdict(sampling or Sampling())
+        seed = settings["seed"]
+        settings["seed"] = secrets.randbits(64) if seed is None or seed < 0 else seed % 2**64
+        tokenizer = self._tokenizer.result()
+        generator = _core.Generator(
+            self._executor,
+            prompt,
+            _core.SamplingOptions(**settings),
+            tokenizer.settings.stop_tokens,
+            -1 if max_tokens is None else max_tokens,
+        )
+        self._take_cache()
+        self._reply = Reply(generator, tokenizer, prompt)
+        return self._reply
+
+
+class _Forward:
+    """Apart from the model, since the garbage collector cannot see a cycle that runs through C++."""
+
+    def __init__(self, runtime: "Runtime") -> None:
+        self._runtime = runtime
+
+    def __call__(self, tokens: list[int], position: int) -> "NDArray[np.float32]":
+        function = "decode" if len(tokens) == 1 else "prefill"
+        return self._runtime.call(function, [tokens, [position, len(tokens)]])[0]
+
+
+def _check_machine(bundle: Bundle) -> None:
+    target = bundle.manifest["target"]
+    if not _core.host_can_run(target):
+        raise PacklaneError(f"{bundle.folder}: made for target {target}, which this machine cannot run")
+    tensors = bundle.manifest["tensors"]
+    cache = sum(tensor["bytes"] for name, tensor in tensors.items() if name.endswith("_cache"))
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if cache > memory:
+        raise PacklaneError(
+            f"a context of {bundle.manifest['context']} tokens needs a KV cache of {cache / 1e9:.1f} GB, "
+            f"and this machine has {memory / 1e9:.1f} GB of memory"
+        )

@@ -1,0 +1,49 @@
+"""What can be chosen when compiling and when sampling."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypedDict
+
+from . import _core
+from ._errors import PacklaneError
+
+Kernels = Literal["tuned", "portable"]
+WeightPlacement = Literal["archive", "inline", "by-size", "arguments"]
+
+
+class CompileOptions(TypedDict, total=False):
+    """The keyword arguments of `compile` and `load`. Each is the flag of that name in docs/cli.md."""
+
+    target: str
+    kernels: Kernels
+    profile: str
+    context: int
+    strict: bool
+    block_order: str
+    weights: WeightPlacement
+    inline_limit: int
+    encodings_on_types: bool
+    quant_types: bool
+    dump_passes: str | Path
+
+
+def core_options(options: CompileOptions) -> _core.CompileOptions:
+    if unknown := sorted(options.keys() - CompileOptions.__annotations__.keys()):
+        known = ", ".join(CompileOptions.__annotations__)
+        raise PacklaneError(f"unknown option {unknown[0]!r}; the options are {known}")
+    return _core.CompileOptions(**options)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    """How the next token is picked. The meanings and defaults are llama.cpp's."""
+
+    temperature: float = 0.8
+    """0 picks the likeliest token."""
+    top_k: int = 40
+    top_p: float = 0.95
+    min_p: float = 0.05
+    repeat_penalty: float = 1.0
+    repeat_last_n: int = 64
+    seed: int | None = None
+    """None or a negative number gives a new one for each reply."""

@@ -1,0 +1,18 @@
+"""The core's memory plan, with what this package needs for itself."""
+
+from pathlib import Path
+
+from . import _core
+from ._options import CompileOptions, core_options
+
+# Resident memory of `run` beyond the module's, measured on x86-64 Linux.
+_PYTHON_AND_IREE_BYTES = 75_000_000
+_TOKENIZER_BYTES_PER_TOKEN = 700
+
+
+def plan(source: Path, options: CompileOptions) -> _core.MemoryPlan:
+    file = _core.GgufFile(source)
+    result = _core.plan_memory(file, core_options(options))
+    tokens = len(file.metadata().get("tokenizer.ggml.tokens", ()))
+    result.runtime_bytes = _PYTHON_AND_IREE_BYTES + tokens * _TOKENIZER_BYTES_PER_TOKEN
+    return result

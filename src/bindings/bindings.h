@@ -1,0 +1,31 @@
+// packlane._core, which only the Python package uses. python/packlane/_core.pyi declares it.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "packlane/tensor/tensor_spec.h"
+
+namespace packlane::bindings {
+
+namespace nb = nanobind;
+
+using FloatArray = nb::ndarray<const float, nb::c_contig, nb::device::cpu>;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+/// Text from a file, in which bytes that are not UTF-8 become lone surrogates.
+nb::str to_python(std::string_view text);
+/// The tensor's storage, size, layout facts and decisions.
+nb::dict to_python(const TensorSpec& spec);
+
+void bind_files(nb::module_& module);
+void bind_generation(nb::module_& module);
+void bind_pipeline(nb::module_& module);
+
+}  // namespace packlane::bindings

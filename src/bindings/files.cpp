@@ -1,0 +1,55 @@
+#include "bindings/bindings.h"
+#include "packlane/gguf/loader.h"
+
+namespace packlane::bindings {
+namespace {
+
+template <class T>
+nb::object value_to_python(const T& value) {
+  if constexpr (std::is_same_v<T, std::string>) {
+    return to_python(value);
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    return nb::cast(value);
+  } else {
+    nb::list items;
+    for (const auto& item : value) {
+      items.append(value_to_python<typename T::value_type>(item));
+    }
+    return items;
+  }
+}
+
+nb::dict metadata_of(const GgufFile& file) {
+  nb::dict metadata;
+  for (const auto& [key, value] : file.metadata()) {
+    metadata[to_python(key)] =
+        std::visit([](const auto& held) { return value_to_python(held); }, value);
+  }
+  return metadata;
+}
+
+nb::dict tensors_of(const GgufFile& file) {
+  nb::dict tensors;
+  for (const GgufTensor& tensor : file.tensors()) {
+    tensors[to_python(tensor.name)] = to_python(tensor.spec);
+  }
+  return tensors;
+}
+
+}  // namespace
+
+void bind_files(nb::module_& module) {
+  nb::class_<GgufFile>(module, "GgufFile")
+      .def("__init__",
+           [](GgufFile* self, const std::filesystem::path& path) {
+             new (self) GgufFile(path.string());
+           })
+      .def("metadata", metadata_of)
+      .def("tensors", tensors_of)
+      .def("decoded_bytes", [](const GgufFile& file, const std::string& name) {
+        const std::vector<float> values = load_weight(file, name).to_floats();
+        return nb::bytes(values.data(), values.size() * sizeof(float));
+      });
+}
+
+}  // namespace packlane::bindings

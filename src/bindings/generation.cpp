@@ -1,0 +1,53 @@
+#include "bindings/bindings.h"
+#include "generate/generator.h"
+
+namespace packlane::bindings {
+namespace {
+
+/// Runs the model through a Python function, which has IREE's runtime.
+class PythonExecutor final : public Executor {
+ public:
+  PythonExecutor(nb::callable forward, int64_t context, int64_t batch, int64_t vocabulary)
+      : forward_(std::move(forward)), context_(context), batch_(batch), vocabulary_(vocabulary) {}
+
+  [[nodiscard]] int64_t context_length() const override { return context_; }
+  [[nodiscard]] int64_t batch_tokens() const override { return batch_; }
+  [[nodiscard]] int64_t vocabulary() const override { return vocabulary_; }
+
+  std::span<const float> forward(std::span<const int32_t> tokens, int64_t position) override {
+    logits_ = nb::cast<FloatArray>(forward_(std::vector(tokens.begin(), tokens.end()), position));
+    return {logits_.data(), logits_.size()};
+  }
+
+ private:
+  nb::callable forward_;
+  int64_t context_;
+  int64_t batch_;
+  int64_t vocabulary_;
+  FloatArray logits_;
+};
+
+}  // namespace
+
+void bind_generation(nb::module_& module) {
+  const nb::class_<Executor> executor(module, "Executor");
+  nb::class_<PythonExecutor, Executor>(module, "PythonExecutor")
+      .def(nb::init<nb::callable, int64_t, int64_t, int64_t>());
+
+  nb::class_<SamplingOptions>(module, "SamplingOptions")
+      .def(nb::init<double, int64_t, double, double, double, int64_t, uint64_t>(),
+           nb::arg("temperature"), nb::arg("top_k"), nb::arg("top_p"), nb::arg("min_p"),
+           nb::arg("repeat_penalty"), nb::arg("repeat_last_n"), nb::arg("seed"));
+
+  nb::class_<Generator>(module, "Generator")
+      .def(nb::init<Executor&, std::vector<int32_t>, const SamplingOptions&, std::vector<int32_t>,
+                    int64_t>(),
+           nb::keep_alive<1, 2>())
+      .def("next", &Generator::next)
+      .def("stop_reason", [](const Generator& generator) {
+        constexpr std::array kNames = {"running", "stop_token", "max_tokens", "context_full"};
+        return kNames.at(static_cast<size_t>(generator.stop_reason()));
+      });
+}
+
+}  // namespace packlane::bindings
