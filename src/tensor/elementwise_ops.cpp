@@ -249,7 +249,8 @@ Tensor operator-(const Tensor& x) {
 }
 
 Tensor abs(const Tensor& x) {
-  return maximum(x, -x);
+  // Negating a zero would give -0.
+  return maximum(x, 0 - x);
 }
 
 Tensor clamp(const Tensor& x, const Operand& low, const Operand& high) {
