@@ -20,6 +20,18 @@ std::string tensor_type(const Shape& shape, std::string_view rest) {
   return text("tensor<", join(shape, "x"), shape.empty() ? "" : "x", rest, ">");
 }
 
+std::string nested_booleans(std::span<const std::byte> bytes, std::span<const int64_t> shape) {
+  if (shape.empty()) {
+    return bytes[0] == std::byte{0} ? "false" : "true";
+  }
+  const size_t step = bytes.size() / shape[0];
+  std::vector<std::string> parts;
+  for (size_t start = 0; start < bytes.size(); start += step) {
+    parts.push_back(nested_booleans(bytes.subspan(start, step), shape.subspan(1)));
+  }
+  return "[" + join(parts) + "]";
+}
+
 }  // namespace
 
 std::string mlir_string(std::string_view value) {
@@ -61,9 +73,10 @@ std::string mlir_float(double value) {
   return digits;
 }
 
-std::string mlir_elements(std::span<const std::byte> bytes, DType dtype) {
-  if (dtype == DType::kBool) {
-    fail("a constant of booleans cannot be written; store it as i8 and cast it");
+std::string mlir_elements(std::span<const std::byte> bytes, const TensorSpec& spec) {
+  // MLIR's releases disagree on whether booleans in hex take a bit or a byte.
+  if (spec.dtype == DType::kBool && !spec.is_packed()) {
+    return text("dense<", nested_booleans(bytes, spec.shape), ">");
   }
   std::string out = "dense<\"0x";
   out.reserve(2 * bytes.size() + 16);
@@ -129,9 +142,9 @@ std::string TypeMapper::quantized_type(const Shape& shape, const std::vector<flo
   for (const float scale : scales) {
     digits.push_back(mlir_float(scale));
   }
-  return tensor_type(shape, scales.size() == 1
-                                ? text("!quant.uniform<i8:f32, ", digits[0], ">")
-                                : text("!quant.uniform<i8:f32:0, {", join(digits), "}>"));
+  return tensor_type(shape, scales.size() == 1 ? text("!quant.uniform<i8:f32, ", digits[0], ">")
+                                               : text("!quant.uniform<i8:f32:", shape.size() - 1,
+                                                      ", {", join(digits), "}>"));
 }
 
 }  // namespace packlane

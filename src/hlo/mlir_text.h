@@ -14,8 +14,8 @@ std::string mlir_string(std::string_view value);
 std::string mlir_name(std::string_view name);
 /// A float literal without a type.
 std::string mlir_float(double value);
-/// `dense<...>` for the bytes of a tensor of `dtype`.
-std::string mlir_elements(std::span<const std::byte> bytes, DType dtype);
+/// `dense<...>` for the bytes of a tensor of `spec`.
+std::string mlir_elements(std::span<const std::byte> bytes, const TensorSpec& spec);
 std::string mlir_dictionary(const LayoutFacts& facts);
 std::string mlir_attribute(const Attribute& attribute);
 /// "%1, %2"
@@ -28,7 +28,7 @@ class TypeMapper {
 
   [[nodiscard]] std::string type_of(const TensorSpec& spec) const;
   [[nodiscard]] std::string types_of(const TensorSpecs& specs) const;
-  /// Signed bytes with one scale, or with one for each index of the first axis.
+  /// Signed bytes with one scale, or with one for each index of the last axis.
   [[nodiscard]] static std::string quantized_type(const Shape& shape,
                                                   const std::vector<float>& scales);
 

@@ -132,6 +132,7 @@ std::string ModuleWriter::write_graph(std::string_view head, const Graph& graph,
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];
     const TensorSpec& spec = node.outputs[0];
+    has_64_bit_values_ = has_64_bit_values_ || size_of(spec.dtype) == 8;
     if (node.kind == NodeKind::kInput) {
       values[id] = {add_argument(signature, spec, table_.add_input(spec))};
     } else if (node.kind == NodeKind::kWeight) {
@@ -245,6 +246,11 @@ StableHloModule ModuleWriter::finish() && {
   // Hoisting would keep decoded or reordered copies of weights for as long as the module lives.
   module_.iree_flags = {"--iree-input-type=stablehlo", "--iree-opt-const-expr-hoisting=false",
                         "--iree-opt-const-eval=false"};
+  if (has_64_bit_values_) {
+    // IREE would narrow them, and so misread arguments and the archive.
+    module_.iree_flags.emplace_back("--iree-input-demote-f64-to-f32=false");
+    module_.iree_flags.emplace_back("--iree-input-demote-i64-to-i32=false");
+  }
   if (is_tuned) {
     // The power of two above kMaxScratchBytes.
     module_.iree_flags.emplace_back("--iree-llvmcpu-stack-allocation-limit=64kib");

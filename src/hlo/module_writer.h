@@ -54,6 +54,7 @@ class ModuleWriter {
   std::map<std::string, std::string> symbols_;
   std::string entry_points_;
   std::string definitions_;
+  bool has_64_bit_values_ = false;
 };
 
 }  // namespace packlane

@@ -47,7 +47,7 @@ struct Lowering {
       literal = text("dense<", mlir_float(static_cast<float>(value)), ">");
     } else if (spec.dtype != DType::kBool) {
       const RecorderScope eager(nullptr);
-      literal = mlir_elements(full({}, value, spec.dtype).data().bytes().view, spec.dtype);
+      literal = mlir_elements(full({}, value, spec.dtype).data().bytes().view, spec);
     }
     return context.emit(text("stablehlo.constant ", literal, " : ", context.type_of(spec)),
                         {spec})[0];

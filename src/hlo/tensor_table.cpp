@@ -41,7 +41,7 @@ bool TensorTable::declare(const std::string& name, const TensorSpec& spec, const
 std::string TensorTable::literal(const Node& weight) const {
   const TensorSpec& spec = weight.outputs[0];
   const TensorData data = weight_data(weight).reordered(spec.stored_order());
-  return text(mlir_elements(data.bytes().view, spec.dtype), " : ", types_.type_of(spec));
+  return text(mlir_elements(data.bytes().view, spec), " : ", types_.type_of(spec));
 }
 
 std::optional<std::string> TensorTable::add_weight(const Node& node) {

@@ -5,6 +5,7 @@
 #include "packlane/passes/passes.h"
 #include "packlane/tensor/ops.h"
 #include "tensor/arrays.h"
+#include "tensor/builtin_ops.h"
 #include "tensor/storage.h"
 
 namespace packlane {
@@ -14,22 +15,23 @@ ScaledCodes split_weight(const Tensor& weight) {
   return format_of(weight.spec())->scaled_codes(blocks_of(weight, row_bytes(weight)));
 }
 
-/// i8 codes. A quantized type needs positive scales, so the sign of each scale moves into them.
+/// i8 codes [in, out], because IREE takes a scale for each index only of the last axis. A quantized
+/// type needs positive scales, so the sign of each scale moves into the codes.
 const Op kUniformCodesOp = {
     .name = "uniform_codes",
     .infer = [](const TensorSpecs& operands, const Attributes&) -> TensorSpecs {
-      return {{operands[0].shape, DType::kI8}};
+      return {{{operands[0].shape[1], operands[0].shape[0]}, DType::kI8}};
     },
     .decompose =
         [](const Tensors& operands, const Attributes&) {
           const ScaledCodes parts = split_weight(operands[0]);
           const Tensor codes = select(less(parts.scales, 0), -parts.codes, parts.codes);
-          return Tensors{reshape(cast(codes, DType::kI8), operands[0].shape())};
+          return Tensors{transpose(reshape(cast(codes, DType::kI8), operands[0].shape()))};
         },
     .reads_packed = [](const TensorSpecs&, const Attributes&, size_t) { return true; },
 };
 
-/// "scale_bits" holds the bits of one f32 for the tensor, or of one for each row.
+/// "scale_bits" holds the bits of one f32 for the tensor, or of one for each column.
 const Op kUniformDequantizeOp = {
     .name = "uniform_dequantize",
     .infer = [](const TensorSpecs& operands, const Attributes&) -> TensorSpecs {
@@ -38,8 +40,7 @@ const Op kUniformDequantizeOp = {
     .evaluate =
         [](const Tensors& operands, const Attributes& attributes, const TensorSpecs&) {
           const std::vector<int64_t>& bits = attributes.list("scale_bits");
-          const Tensor scales({std::ssize(bits), 1},
-                              std::vector<int32_t>(bits.begin(), bits.end()));
+          const Tensor scales({std::ssize(bits)}, std::vector<int32_t>(bits.begin(), bits.end()));
           return Tensors{cast(operands[0], DType::kF32) * bitcast(scales, DType::kF32)};
         },
 };
@@ -93,7 +94,8 @@ void QuantTypesPass::run(Graph& graph) const {
       continue;
     }
     const Value codes = graph.add(kUniformCodesOp, {{id}});
-    graph.replace_uses({id}, graph.add(kUniformDequantizeOp, {codes}, {{"scale_bits", scales}}));
+    const Value values = graph.add(kUniformDequantizeOp, {codes}, {{"scale_bits", scales}});
+    graph.replace_uses({id}, graph.add(kTransposeOp, {values}, {{"permutation", Shape{1, 0}}}));
     graph.nodes[codes.node].inputs = {{id}};
   }
 }
