@@ -2,11 +2,24 @@
 #include "formats/fields.h"
 
 namespace packlane::formats {
+namespace {
+
+/// The largest value of a block gets the code 127 or -127, and the others the nearest one.
+Tensor encode_q8_0(const Tensor& values) {
+  const Tensor scales = reduce_max(abs(values), {1}, true) / 127;
+  const Tensor codes = round(values / select(equal(scales, 0), 1, scales));
+  const Tensor bits = cast(bitcast(cast(scales, DType::kF16), DType::kI16), DType::kI32);
+  return cast(concat({bits, bits >> 8, cast(codes, DType::kI32)}, 1), DType::kI8);
+}
+
+}  // namespace
 
 Format q8_0() {
-  return scaled_format("Q8_0", 8, 32, 8, {{2, 2}, {32, 4}}, [](const Blocks& blocks) {
+  Format format = scaled_format("Q8_0", 8, 32, 8, {{2, 2}, {32, 4}}, [](const Blocks& blocks) {
     return ScaledCodes{blocks.signed_bytes(2, 32), blocks.half(0)};
   });
+  format.encode = encode_q8_0;
+  return format;
 }
 
 }  // namespace packlane::formats

@@ -68,4 +68,15 @@ std::vector<Expansion> find_expansions(const Graph& graph) {
   return expansions;
 }
 
+void refuse_expansions(const Graph& graph) {
+  std::vector<std::string> lines;
+  for (const Expansion& expansion : find_expansions(graph)) {
+    lines.push_back(to_string(expansion));
+  }
+  if (!lines.empty()) {
+    fail("function ", in_quotes(graph.name),
+         " cannot keep its tensors packed: ", join(lines, "; "));
+  }
+}
+
 }  // namespace packlane

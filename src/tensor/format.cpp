@@ -113,6 +113,21 @@ TensorEncoding find_encoding(std::string_view name) {
   return find_format(name).encoding;
 }
 
+Tensor quantize(const Tensor& x, const Format& format) {
+  if (format.encoding.is_dense()) {
+    return cast(x, format.dtype);
+  }
+  return within("quantize", [&] {
+    if (!format.encode) {
+      fail(format.name, " has no encoder");
+    }
+    const TensorSpec spec = TensorSpec{x.shape()}.with_tensor_encoding(format.encoding);
+    check_storage(spec);
+    const Tensor blocks = reshape(cast(x, DType::kF32), {-1, format.encoding.block_elements()});
+    return from_stored_bytes(format.encode(blocks), spec);
+  });
+}
+
 const Format* format_of(const TensorSpec& spec) {
   const TensorEncoding encoding = spec.stored_encoding();
   for (const Format* format : all_formats()) {

@@ -79,8 +79,9 @@ class LLMFusionPass final : public GraphPass {
   void run(Graph& graph) const override;
 };
 
-/// Not in the default pipeline. Where a packed weight has exactly one scale per row, its readers
-/// get it through `stablehlo.uniform_dequantize` of a `!quant.uniform` tensor.
+/// Where a packed weight has exactly one scale per row, its readers get it through
+/// `stablehlo.uniform_dequantize` of a `!quant.uniform` tensor. It is not in the default pipeline;
+/// its place is just before transpose elimination.
 class QuantTypesPass final : public GraphPass {
  public:
   [[nodiscard]] std::string name() const override { return "quant-types"; }
@@ -119,5 +120,8 @@ std::string to_string(const Expansion& expansion);
 /// Where the graph decodes a whole tensor, because a view breaks its blocks or an op cannot read
 /// it.
 std::vector<Expansion> find_expansions(const Graph& graph);
+
+/// Throws if there is any, naming each.
+void refuse_expansions(const Graph& graph);
 
 }  // namespace packlane

@@ -55,6 +55,8 @@ struct Format {
   std::function<Tensor(const Blocks&)> decode = nullptr;
   /// Optional. It lets a weight with one scale per row be written as a `!quant.uniform` tensor.
   std::function<ScaledCodes(const Blocks&)> scaled_codes = nullptr;
+  /// Optional. From f32 [count, block elements] it gives i8 [count, block bytes].
+  std::function<Tensor(const Tensor&)> encode = nullptr;
   DType dtype = DType::kF32;
 };
 
@@ -67,5 +69,8 @@ std::vector<const Format*> all_formats();
 /// By name, in any letter case. Throws for an unknown one, listing the known.
 const Format& find_format(std::string_view name);
 TensorEncoding find_encoding(std::string_view name);
+
+/// The values of x, stored row-major in a Dense format or in one with an encoder, such as Q8_0.
+Tensor quantize(const Tensor& x, const Format& format);
 
 }  // namespace packlane
