@@ -1,5 +1,5 @@
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
-add_executable(packlane_tests check.cpp ${test_sources})
+add_executable(packlane_tests check.cpp iree_tools.cpp comparison.cpp ${test_sources})
 target_link_libraries(packlane_tests PRIVATE packlane)
 target_include_directories(packlane_tests PRIVATE ${PROJECT_SOURCE_DIR}/src ${PACKLANE_GENERATED})
 # The tests spend their time in the library, so optimizing them would only slow the build.
