@@ -1,0 +1,67 @@
+"""The C++ examples, built against the installed library as a user would build them."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build" / "dev"
+
+
+def tool(name: str) -> str:
+    return shutil.which(name) or pytest.skip(f"{name} is not on PATH")
+
+
+def run(*command: str | Path) -> subprocess.CompletedProcess[str]:
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+@pytest.fixture(scope="module")
+def examples(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    if not (BUILD / "cmake_install.cmake").exists():
+        pytest.skip("there is no build in build/dev; run `make setup`")
+    cmake = tool("cmake")
+    prefix = tmp_path_factory.mktemp("prefix")
+    folder = tmp_path_factory.mktemp("examples")
+    run(cmake, "--install", BUILD, "--component", "library", "--prefix", prefix)
+    run(cmake, "-S", ROOT / "examples", "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}")
+    run(cmake, "--build", folder, "--parallel", "2")
+    return folder
+
+
+def numbers_after(pattern: str, text: str) -> list[float]:
+    match = re.search(pattern + r"([-+.eE0-9 ]+)", text)
+    assert match, text
+    return [float(word) for word in match[1].split()]
+
+
+# Tuned kernels round activations to 8 bits. In two layers that moves a logit of about 1 by about 0.01.
+@pytest.mark.parametrize(("target", "tolerance"), [("generic", 1e-4), ("host", 0.03)])
+def test_own_network_prints_commands_that_give_its_eager_result(
+    examples: Path, tmp_path: Path, target: str, tolerance: float
+) -> None:
+    tool("iree-compile")
+    folder = tmp_path / "a network"
+    script = run(examples / "own_network", folder, target).stdout
+    eager = numbers_after("# eager result:", script)
+    compiled = numbers_after(r"1x10xf32=\[", run("sh", "-ec", script).stdout)
+
+    assert max(eager) > 2 * min(eager), "a flat result would match a broken network too"
+    np.testing.assert_allclose(compiled, eager, rtol=tolerance)
+    assert '"hidden.weight" = {kind = "Q8_0"' in (folder / "model.mlir").read_text()
+
+
+def test_own_target_gets_its_order_and_its_op(examples: Path, tmp_path: Path) -> None:
+    result = run(examples / "own_target")
+    assert "tanh_layer(%0, %1) on tanh-unit" in result.stderr
+    assert "name=layer.weight encoding=Q8_0 block_order=INPUT_BLOCK_MAJOR" in result.stdout
+
+    module = tmp_path / "model.mlir"
+    module.write_text(result.stdout)
+    assert 'stablehlo.composite "packlane.tanh_layer"' in run(tool("iree-opt"), module).stdout
