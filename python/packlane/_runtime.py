@@ -1,5 +1,7 @@
 """A compiled module, loaded into IREE's runtime with its archive mapped."""
 
+import functools
+import mmap
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -24,6 +26,9 @@ _ELEMENTS = {
 _MEMORY = iree.MemoryType.HOST_LOCAL | iree.MemoryType.DEVICE_VISIBLE
 _USAGE = iree.BufferUsage.DEFAULT | iree.BufferUsage.MAPPING
 
+# Buffers must not outlive the instance or their device, so both are kept for the whole process.
+_INSTANCE = iree.VmInstance()
+
 # IREE reads the thread count from process-wide flags when it makes a driver.
 _flags_lock = threading.Lock()
 
@@ -39,19 +44,19 @@ class Runtime:
     ) -> None:
         """`entry_points` and `tensors` are as in a manifest."""
         self._module_path = module
+        self._archive_path = archive
         self._device = _cpu_device(threads)
-        instance = iree.VmInstance()
         self._parameters = iree.ParameterIndex()
         with _explaining_iree_errors(archive):
             self._parameters.load(str(archive), format="irpa")
         with _explaining_iree_errors(module):
-            program = iree.VmModule.mmap(instance, str(module))
+            program = iree.VmModule.mmap(_INSTANCE, str(module))
             provider = self._parameters.create_provider(scope="model")
             support = [
-                iree.create_io_parameters_module(instance, provider),
-                iree.create_hal_module(instance, self._device),
+                iree.create_io_parameters_module(_INSTANCE, provider),
+                iree.create_hal_module(_INSTANCE, self._device),
             ]
-            self._context = iree.VmContext(instance, [*support, program])
+            self._context = iree.VmContext(_INSTANCE, [*support, program])
         entries = dict(self._parameters.items())
         self._calls = {}
         for name, entry in entry_points.items():
@@ -88,13 +93,22 @@ class Runtime:
         zeros = np.zeros(shape, numpy_type)
         return self._device.allocator.allocate_buffer_copy(_MEMORY, _USAGE, self._device, zeros, element)
 
+    @functools.cached_property
+    def _writable_archive(self) -> memoryview:
+        """IREE imports only writable memory. Nothing writes, so the pages stay shared."""
+        with self._archive_path.open("rb") as file:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+
     def _mapped_weight(self, entry: Any, layout: Mapping[str, Any]) -> Any:
-        buffer = self._device.allocator.import_host_allocation(entry.file_view, _MEMORY, _USAGE)
+        _, offset = entry.file_storage
+        stored = self._writable_archive[offset : offset + entry.length]
+        buffer = self._device.allocator.import_host_allocation(stored, _MEMORY, _USAGE)
         if layout["kind"] == "Dense":
             return iree.HalBufferView(buffer, layout["shape"], _ELEMENTS[layout["dtype"]][1])
         return iree.HalBufferView(buffer, [entry.length], iree.HalElementType.INT_8)
 
 
+@functools.cache
 def _cpu_device(threads: int | None) -> Any:
     if threads is not None and not 1 <= threads <= MAX_THREADS:
         raise PacklaneError(f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}")

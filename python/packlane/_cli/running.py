@@ -101,7 +101,8 @@ def _show(reply: Reply) -> None:
     steps = len(reply.tokens) - (reply.stop_reason != "stop_token")
     if steps < 0:
         return
-    speeds = f"prompt: {len(reply.prompt_tokens)} tokens, {len(reply.prompt_tokens) / reply.prompt_seconds:.1f} tokens/s"
+    prompt = len(reply.prompt_tokens)
+    speeds = f"prompt: {prompt} tokens, {prompt / reply.prompt_seconds:.1f} tokens/s"
     if steps > 0:
         speeds += f"; reply: {len(reply.tokens)} tokens, {steps / reply.generation_seconds:.1f} tokens/s"
     _progress.note(speeds)

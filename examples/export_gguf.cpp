@@ -1,0 +1,36 @@
+// Exports a GGUF model to StableHLO and a parameter archive, with no Python.
+//
+//   export_gguf MODEL.gguf FOLDER
+#include <packlane/packlane.h>
+
+#include <iostream>
+#include <string>
+#include <vector>
+
+int main(int argc, char** argv) {
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  if (arguments.size() != 2) {
+    std::cerr << "usage: export_gguf MODEL.gguf FOLDER\n";
+    return 2;
+  }
+  try {
+    const packlane::GgufFile file(arguments[0]);
+    const packlane::CompiledModel model = packlane::compile_model(file);
+    for (const std::string& line : model.report) {
+      std::cerr << "note: " << line << "\n";
+    }
+    packlane::write_module(model.module, arguments[1]);
+
+    std::cerr << "Wrote model.mlir and model.irpa. In " << arguments[1] << ", compile with:\n";
+    std::cout << "iree-compile model.mlir -o model.vmfb --iree-hal-executable-object-search-path=.";
+    for (const auto& flags : {model.target.iree_flags, model.module.iree_flags}) {
+      for (const std::string& flag : flags) {
+        std::cout << " " << flag;
+      }
+    }
+    std::cout << "\n";
+  } catch (const packlane::Error& error) {
+    std::cerr << "error: " << error.what() << "\n";
+    return 1;
+  }
+}

@@ -1,0 +1,155 @@
+"""What a bundle holds, how it is written, and the cache of bundles."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+from cli_support import assert_near_llama_cpp, iree_tool, output_of
+
+import packlane
+from packlane import PacklaneError
+from tools.generated_models import GeneratedModel, write_model
+
+
+def manifest_of(bundle):
+    return json.loads((bundle / "manifest.json").read_text())
+
+
+def exported(folder, **shape):
+    folder.mkdir()
+    write_model(GeneratedModel(**shape), folder / "model.gguf")
+    return packlane.compile(folder / "model.gguf", folder / "bundle", emit="mlir")
+
+
+def test_the_archive_is_as_small_as_the_file_and_the_text_does_not_grow(tmp_path):
+    narrow = exported(
+        tmp_path / "narrow", width=256, feed_forward_width=256, tied_head=True, weight_type="Q4_K", heads=16
+    )
+    wide = exported(
+        tmp_path / "wide", width=2048, feed_forward_width=2048, tied_head=True, weight_type="Q4_K", heads=16
+    )
+    tensors = gguf.GGUFReader(tmp_path / "wide" / "model.gguf").tensors
+    assert (wide / "model.irpa").stat().st_size <= 1.02 * sum(tensor.n_bytes for tensor in tensors)
+    listing = iree_tool("iree-dump-parameters", f"--parameters={wide / 'model.irpa'}")
+    assert sorted(re.findall(r"`(.*?)`", listing.split("Key", 1)[1])) == sorted(
+        tensor.name for tensor in tensors
+    )
+    assert (wide / "model.mlir").stat().st_size < 1.1 * (narrow / "model.mlir").stat().st_size
+
+
+def test_the_tuned_module_has_no_weight_sized_floats(tmp_path):
+    bundle = exported(tmp_path / "model", width=1024, feed_forward_width=1536, vocabulary=999, context=8)
+    if manifest_of(bundle)["kernels"] != "tuned":
+        pytest.skip("this machine has no tuned kernels")
+    shapes = re.findall(r"tensor<([0-9x]+)xb?f(?:16|32)>", (bundle / "model.mlir").read_text())
+    assert 1024 <= max(np.prod([int(size) for size in shape.split("x")]) for shape in shapes) <= 8 * 1536
+
+
+def test_weights_are_mapped_from_the_archive(chat, chat_bundle, tmp_path):
+    bundle = shutil.copytree(chat_bundle, tmp_path / "bundle")
+    model = packlane.load(bundle)
+    assert model.logits(chat.tokens).any()
+    with (bundle / "model.irpa").open("r+b") as archive:
+        archive.write(bytes(os.fstat(archive.fileno()).st_size))
+    assert not model.logits(chat.tokens).any()
+
+
+def test_iree_run_module_runs_the_bundle(chat, chat_bundle, tmp_path):
+    rows = manifest_of(chat_bundle)["entry_points"]["prefill"]["inputs"][0]["shape"][0]
+    count = min(rows, len(chat.tokens))
+    np.save(tmp_path / "tokens.npy", np.resize(np.array(chat.tokens, np.int32), rows))
+    iree_tool(
+        "iree-run-module",
+        *("--module=model.vmfb", "--parameters=model=model.irpa", "--function=prefill"),
+        *(f"--input=@{tmp_path / 'tokens.npy'}", f"--input=2xi32=0 {count}"),
+        *(f"--output=@{tmp_path / 'logits.npy'}", "--output="),
+        cwd=chat_bundle,
+    )
+    expected = packlane.load(chat_bundle).logits(chat.tokens)[count - 1 : count]
+    np.testing.assert_allclose(np.load(tmp_path / "logits.npy"), expected, atol=1e-4)
+
+
+def test_the_manifest_has_the_source_and_each_decision(chat, chat_bundle):
+    manifest = manifest_of(chat_bundle)
+    assert manifest["source"]["sha256"] == hashlib.sha256(chat.model.read_bytes()).hexdigest()
+    decisions = manifest["tensors"]["blk.1.attn_q.weight"]["decisions"]
+    assert (decisions["residency"], decisions["placement"]) == ("packed", "mapped")
+    assert f'form = "{decisions["form"]}"' in (chat_bundle / "model.mlir").read_text()
+
+
+def test_the_same_input_gives_the_same_bytes(chat, chat_bundle, tmp_path):
+    again = packlane.compile(chat.model, tmp_path / "again", emit="mlir")
+    for part in ("model.mlir", "model.irpa", "tokenizer.json"):
+        assert (again / part).read_bytes() == (chat_bundle / part).read_bytes()
+    assert not (again / "model.vmfb").exists()
+
+
+def test_a_bundle_of_another_iree_is_compiled_from_its_own_mlir(chat, chat_bundle, tmp_path):
+    bundle = shutil.copytree(chat_bundle, tmp_path / "bundle")
+    manifest = manifest_of(bundle)
+    manifest["iree"]["version"] = "3.0.0"
+    (bundle / "manifest.json").write_text(json.dumps(manifest))
+    (bundle / "model.vmfb").write_bytes(bytes(manifest["files"]["model.vmfb"]))
+    assert_near_llama_cpp(packlane.load(bundle).logits(chat.tokens), chat)
+
+
+@pytest.mark.parametrize("part", ["model.irpa", "model.vmfb", "tokenizer.json", "manifest.json"])
+def test_a_damaged_part_is_named(part, chat_bundle, tmp_path):
+    bundle = shutil.copytree(chat_bundle, tmp_path / "bundle")
+    os.truncate(bundle / part, 100)
+    with pytest.raises(PacklaneError, match=part):
+        packlane.load(bundle)
+    (bundle / part).unlink()
+    with pytest.raises(PacklaneError, match=part):
+        packlane.load(bundle)
+
+
+def test_an_option_that_a_bundle_lacks_is_refused(chat_bundle):
+    with pytest.raises(PacklaneError, match="compiled with context 256"):
+        packlane.load(chat_bundle, context=64)
+
+
+def test_compile_replaces_a_bundle_but_nothing_else(chat, chat_bundle, tmp_path):
+    bundle = shutil.copytree(chat_bundle, tmp_path / "bundle")
+    packlane.compile(chat.model, bundle, emit="mlir", context=64)
+    assert manifest_of(bundle)["context"] == 64
+
+    with pytest.raises(PacklaneError, match="context"):
+        packlane.compile(chat.model, bundle, context=-1)
+    (bundle / "notes.txt").write_text("mine")
+    with pytest.raises(PacklaneError, match=r"notes\.txt"):
+        packlane.compile(chat.model, bundle, emit="mlir")
+    assert manifest_of(bundle)["context"] == 64
+    assert [path.name for path in tmp_path.iterdir()] == ["bundle"]
+
+
+def test_the_cache_reuses_what_it_can_and_notices_a_changed_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("PACKLANE_CACHE", str(tmp_path / "cache"))
+    model = tmp_path / "model.gguf"
+
+    def inodes(part):
+        return [path.stat().st_ino for path in Path(tmp_path / "cache").rglob(part)]
+
+    write_model(GeneratedModel(layers=1), model)
+    with ThreadPoolExecutor() as pool:
+        list(
+            pool.map(
+                lambda name: output_of("logits", "-m", model, "--tokens", "1,2", "-o", tmp_path / name), "ab"
+            )
+        )
+    modules = inodes("model.vmfb")
+    np.testing.assert_array_equal(packlane.load(model).logits([1, 2]), np.load(tmp_path / "a"))
+    assert len(modules) == 1 and inodes("model.vmfb") == modules
+
+    assert packlane.load(model, context=24).context_length == 24
+    assert len(inodes("model.vmfb")) == 2 and len(set(inodes("model.irpa"))) == 1
+
+    write_model(GeneratedModel(layers=1, seed=1), model)
+    assert not np.allclose(packlane.load(model).logits([1, 2]), np.load(tmp_path / "a"), atol=0.1)

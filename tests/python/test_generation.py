@@ -1,0 +1,58 @@
+"""Generating through the Python API."""
+
+import pytest
+
+import packlane
+from packlane import PacklaneError, Sampling
+
+GREEDY = Sampling(temperature=0)
+
+
+@pytest.fixture(scope="module")
+def model(chat_bundle):
+    return packlane.load(chat_bundle)
+
+
+def test_greedy_tokens_are_the_peaks_of_the_logits(model):
+    reply = model.generate("hello there", max_tokens=12, sampling=GREEDY)
+    pieces = list(reply)
+    assert reply.text() == "".join(pieces) and (len(reply.tokens), reply.stop_reason) == (12, "max_tokens")
+    logits = model.logits(reply.prompt_tokens + reply.tokens[:-1])
+    assert logits[-12:].argmax(axis=1).tolist() == reply.tokens
+
+
+def test_a_seed_repeats_a_reply(model):
+    def tokens(seed):
+        reply = model.generate("hello there", max_tokens=16, sampling=Sampling(temperature=3, seed=seed))
+        reply.text()
+        return reply.tokens
+
+    assert tokens(1) == tokens(1) != tokens(2)
+
+
+def test_a_full_context_ends_the_reply(model):
+    prompt = "a" * 1000
+    with pytest.raises(PacklaneError, match="context"):
+        model.generate(prompt)
+    while len(model.tokenize(prompt)) > model.context_length - 2:
+        prompt = prompt[1:]
+    reply = model.generate(prompt, sampling=GREEDY)
+    reply.text()
+    assert reply.stop_reason == "context_full"
+
+
+def test_a_reply_cannot_go_on_after_another_call(model):
+    first = model.generate("one", sampling=GREEDY)
+    next(first)
+    model.logits([1, 2, 3])
+    with pytest.raises(PacklaneError, match="later call"):
+        first.text()
+
+
+def test_bad_arguments_are_named(chat, model):
+    with pytest.raises(PacklaneError, match="271"):
+        model.logits([1, 271])
+    with pytest.raises(PacklaneError, match=r"top.p"):
+        model.generate("x", sampling=Sampling(top_p=1.5))
+    with pytest.raises(PacklaneError, match="contxt"):
+        packlane.load(chat.model, contxt=8)
