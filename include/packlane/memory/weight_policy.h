@@ -28,7 +28,7 @@ struct KernelCapabilities {
 struct WeightPolicy {
   Profile profile = {};
   KernelCapabilities capabilities = {};
-  /// Takes the place of the feed order.
+  /// Takes the place of the feed order, and of one that the weight states.
   std::optional<BlockOrder> forced_order = std::nullopt;
 };
 
