@@ -14,6 +14,7 @@ constexpr double portable_exp(double x) {
     return 0;
   }
   // e^x = 2^-halvings * e^rest, where the rest is small enough for a short Taylor series.
+  // NOLINTNEXTLINE(bugprone-incorrect-roundings): it is never negative, and need not be nearest.
   const auto halvings = static_cast<int64_t>(-x * std::numbers::log2e + 0.5);
   const double rest = x + static_cast<double>(halvings) * std::numbers::ln2;
   double series = 0;

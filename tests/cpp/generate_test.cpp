@@ -1,4 +1,6 @@
 // The sampler, and the token loop over a fake model.
+#include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
 

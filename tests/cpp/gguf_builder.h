@@ -8,6 +8,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -31,8 +32,8 @@ std::string gguf_bytes(const T& value) {
   if constexpr (std::is_arithmetic_v<T>) {
     return {reinterpret_cast<const char*>(&value), sizeof value};
   } else {
-    const std::string letters(value);
-    return gguf_bytes<uint64_t>(letters.size()) + letters;
+    const std::string_view letters(value);
+    return gguf_bytes<uint64_t>(letters.size()).append(letters);
   }
 }
 
