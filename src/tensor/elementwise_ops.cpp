@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <limits>
 #include <type_traits>
 
 #include "base/text.h"
@@ -241,7 +242,15 @@ Tensor greater_equal(const Operand& a, const Operand& b) {
 }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
-  return apply_pair(kPowerOp, base, exponent);
+  // IREE computes exp(y * log(x)), which is a NaN for every negative base and for 0 to the 0.
+  const Tensor x = base.as_tensor(exponent);
+  const Tensor y = exponent.as_tensor(base);
+  const Tensor size = select(equal(y, 0), 1, apply_single(kPowerOp, {abs(x), y}));
+  const Tensor remainder = y - 2 * floor(y / 2);
+  const Tensor of_negative =
+      select(equal(remainder, 0), size,
+             select(equal(remainder, 1), -size, std::numeric_limits<double>::quiet_NaN()));
+  return select(less(x, 0), of_negative, size);
 }
 
 Tensor operator-(const Tensor& x) {

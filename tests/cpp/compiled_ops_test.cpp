@@ -14,6 +14,12 @@ Tensor integers(const Shape& shape, std::vector<int32_t> values) {
   return {shape, std::move(values)};
 }
 
+/// Bases and exponents.
+Tensors awkward_powers() {
+  return {Tensor({5}, std::vector<float>{-2, -3, -2, 0, 0}),
+          Tensor({5}, std::vector<float>{3, 2, -1, 0, 2})};
+}
+
 void add_arithmetic(Comparison& cases, RandomTensors& random) {
   const Tensors pair = {random.floats({2, 1, 5}, 0.5, 2), random.floats({3, 1}, -3, -0.5)};
   cases.add("add", pair, [](In x) { return x[0] + x[1]; });
@@ -24,7 +30,8 @@ void add_arithmetic(Comparison& cases, RandomTensors& random) {
   cases.add("minimum", pair, [](In x) { return minimum(x[0], abs(x[1])); });
   cases.add("clamp", pair, [](In x) { return clamp(x[0], 0.75, -x[1]); });
   cases.add("pow", pair, [](In x) { return pow(x[0], x[1]); });
-  cases.add("pow of a negative base", pair, [](In x) { return pow(x[1], 3); });
+  cases.add("pow of bases that are not positive", awkward_powers(),
+            [](In x) { return pow(x[0], x[1]); });
   cases.add("scalars", {random.floats({})}, [](In x) { return 1e-8 * (2 - x[0]); });
 
   const Tensors whole = {integers({6}, {7, -7, 0, 2147483647, -100, 33}),
@@ -178,6 +185,12 @@ void add_windows(Comparison& cases, RandomTensors& random) {
             [](In x) { return conv2d(x[0], x[1], {}, 4); });
   cases.add("max_pool2d", {image}, [=](In x) { return max_pool2d(x[0], {2, 3}, awkward); });
   cases.add("average_pool2d", {image}, [=](In x) { return average_pool2d(x[0], {2, 3}, awkward); });
+}
+
+TEST(pow_takes_bases_that_are_not_positive) {
+  const Tensors operands = awkward_powers();
+  CHECK_EQ(pow(operands[0], operands[1]).to_floats(), std::vector<float>{-8, 9, -0.5, 1, 0});
+  CHECK(std::isnan(pow(operands[0], 0.5).to_floats()[0]));
 }
 
 TEST(elementwise_ops_match_eager) {

@@ -60,10 +60,9 @@ TEST(quant_types_appear_only_where_they_are_exact_and_run) {
     cases.add("product with " + name, {RandomTensors(81).floats({3, 64})},
               [=](In x) { return linear(x[0], weight); });
   }
-  const Target target = TargetOptimizers::find("generic");
-  PassPipeline pipeline = dag_pipeline_for(target);
-  pipeline.passes.insert(pipeline.passes.begin() + 1, std::make_shared<QuantTypesPass>());
-  const StableHloModule module = emit_module({pipeline.run(cases.graph())});
+  Target target = TargetOptimizers::find("generic");
+  target.passes.push_back(std::make_shared<QuantTypesPass>());
+  const StableHloModule module = module_of(cases.graph(), target);
 
   const std::string parsed = parsed_by_iree(module);
   CHECK_EQ(occurrences(parsed, "stablehlo.uniform_dequantize"), 2);

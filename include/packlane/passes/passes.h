@@ -81,7 +81,7 @@ class LLMFusionPass final : public GraphPass {
 
 /// Where a packed weight has exactly one scale per row, its readers get it through
 /// `stablehlo.uniform_dequantize` of a `!quant.uniform` tensor. It is not in the default pipeline;
-/// its place is just before transpose elimination.
+/// add it to a target's passes.
 class QuantTypesPass final : public GraphPass {
  public:
   [[nodiscard]] std::string name() const override { return "quant-types"; }

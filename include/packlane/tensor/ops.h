@@ -36,6 +36,7 @@ Tensor iota(int64_t count);
 // Types.
 
 /// Converts values, decoding a packed tensor. A float becomes an integer by rounding towards zero.
+/// One that is out of range saturates when eager, and gives an unspecified number when compiled.
 Tensor cast(const Tensor& x, DType dtype);
 /// Reads the same bits as another type of the same size.
 Tensor bitcast(const Tensor& x, DType dtype);
