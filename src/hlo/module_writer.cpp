@@ -138,10 +138,9 @@ std::string ModuleWriter::write_graph(std::string_view head, const Graph& graph,
     } else if (node.kind == NodeKind::kWeight) {
       values[id] = {write_weight(context, node, signature, entry)};
     } else if (node.kind == NodeKind::kState) {
-      values[id] =
-          context.emit(text("util.global.load ", global_symbol(table_.add_state(graph, id)), " : ",
-                            types_.type_of(spec)),
-                       {spec});
+      values[id] = context.emit(text("util.global.load ", global_symbol(table_.add_state(spec)),
+                                     " : ", types_.type_of(spec)),
+                                {spec});
     } else {
       const bool names_tensor = entry != nullptr && !node.inputs.empty();
       const std::string place =

@@ -1,10 +1,6 @@
 #include "hlo/tensor_table.h"
 
-#include <algorithm>
-
 #include "base/text.h"
-#include "passes/tuned_support.h"
-#include "tensor/builtin_ops.h"
 
 namespace packlane {
 namespace {
@@ -75,17 +71,13 @@ std::optional<std::string> TensorTable::add_weight(const Node& node) {
   return key;
 }
 
-std::string TensorTable::add_state(const Graph& graph, NodeId id) {
-  const TensorSpec& spec = graph.spec({id});
+std::string TensorTable::add_state(const TensorSpec& spec) {
   std::string name = spec.identity().value_or("");
-  declare(name, spec, &needs_zeros_);
-  // The attention kernel reads only what it has written, so a cache costs no memory until used.
-  const bool is_read_blindly = std::ranges::any_of(graph.nodes, [id](const Node& node) {
-    return (node.op != &kAttentionOp || node.backend != kTunedBackend) &&
-           std::ranges::count(node.inputs, Value{id}) > 0;
-  });
-  needs_zeros_[name] =
-      needs_zeros_[name] || is_read_blindly || std::ranges::count(graph.outputs, Value{id}) > 0;
+  if (declare(name, spec, &state_globals_)) {
+    const char* zeros = is_float(spec.dtype) && !spec.is_packed() ? "dense<0.0>" : "dense<0>";
+    state_globals_ += text("  util.global private mutable ", global_symbol(name), " = ", zeros,
+                           " : ", types_.type_of(spec), "\n");
+  }
   return name;
 }
 
@@ -116,17 +108,6 @@ std::vector<std::string> TensorTable::module_attributes() const {
     }
   }
   return attributes;
-}
-
-std::string TensorTable::globals() const {
-  std::string out = weight_globals_;
-  for (const auto& [name, needs_zeros] : needs_zeros_) {
-    const TensorSpec& spec = tensors_.at(name);
-    const char* zeros = is_float(spec.dtype) && !spec.is_packed() ? "dense<0.0>" : "dense<0>";
-    out += text("  util.global private mutable ", global_symbol(name), " = ",
-                needs_zeros ? zeros : "#util.uninitialized", " : ", types_.type_of(spec), "\n");
-  }
-  return out;
 }
 
 }  // namespace packlane

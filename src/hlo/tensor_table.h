@@ -20,7 +20,7 @@ class TensorTable {
   /// Returns the weight's key, or nothing for a small unnamed array, which is simply a constant.
   std::optional<std::string> add_weight(const Node& node);
   /// Returns the state's name.
-  std::string add_state(const Graph& graph, NodeId id);
+  std::string add_state(const TensorSpec& spec);
   /// Returns the attributes of the argument.
   std::string add_input(const TensorSpec& spec);
 
@@ -28,7 +28,7 @@ class TensorTable {
   [[nodiscard]] std::string literal(const Node& weight) const;
 
   [[nodiscard]] std::vector<std::string> module_attributes() const;
-  [[nodiscard]] std::string globals() const;
+  [[nodiscard]] std::string globals() const { return weight_globals_ + state_globals_; }
   [[nodiscard]] const std::vector<ExternalParameterRef>& parameters() const { return parameters_; }
   [[nodiscard]] const std::map<std::string, TensorSpec>& tensors() const { return tensors_; }
 
@@ -41,10 +41,9 @@ class TensorTable {
   std::map<std::string, TensorSpec> tensors_;
   std::map<std::string, const void*> sources_;
   std::map<std::pair<const void*, std::string>, std::string> invented_names_;
-  /// By state, whether anything might read a value that was never written.
-  std::map<std::string, bool> needs_zeros_;
   std::vector<ExternalParameterRef> parameters_;
   std::string weight_globals_;
+  std::string state_globals_;
 };
 
 }  // namespace packlane

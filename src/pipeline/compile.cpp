@@ -22,10 +22,10 @@ void report_widenings(const StableHloModule& module, std::vector<std::string>& r
 }
 
 void report_expansions(const Graph& graph, bool is_strict, std::vector<std::string>& report) {
+  if (is_strict) {
+    refuse_expansions(graph);
+  }
   for (const Expansion& expansion : find_expansions(graph)) {
-    if (is_strict) {
-      fail(to_string(expansion), "; a strict compile does not allow that");
-    }
     report.push_back(to_string(expansion));
   }
 }
@@ -35,10 +35,7 @@ void report_missed_kernels(const Graph& graph, std::vector<std::string>& report)
   std::set<std::string> weights;
   for (const Edge& edge : graph.edges()) {
     const Node& consumer = graph.nodes[edge.consumer];
-    if (consumer.backend == kTunedBackend) {
-      continue;
-    }
-    if (edge.spec.is_packed()) {
+    if (consumer.backend != kTunedBackend && edge.spec.is_packed()) {
       weights.insert(origin_name(graph, edge.source));
     }
   }

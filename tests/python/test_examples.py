@@ -65,3 +65,12 @@ def test_own_target_gets_its_order_and_its_op(examples: Path, tmp_path: Path) ->
     module = tmp_path / "model.mlir"
     module.write_text(result.stdout)
     assert 'stablehlo.composite "packlane.tanh_layer"' in run(tool("iree-opt"), module).stdout
+
+
+def test_export_gguf_writes_what_the_python_package_does(examples, chat, chat_bundle, tmp_path):
+    command = run(examples / "export_gguf", chat.model, tmp_path).stdout
+    for part in ("model.mlir", "model.irpa"):
+        assert (tmp_path / part).read_bytes() == (chat_bundle / part).read_bytes()
+    tool("iree-compile")
+    subprocess.run(command, shell=True, cwd=tmp_path, check=True)
+    assert (tmp_path / "model.vmfb").is_file()
