@@ -2,10 +2,12 @@
 set(entries "")
 foreach(object IN LISTS OBJECTS)
   cmake_path(GET object STEM name)
+  cmake_path(GET object PARENT_PATH folder)
+  cmake_path(GET folder FILENAME instruction_set)
   file(READ ${object} hex HEX)
   file(SIZE ${object} size)
   string(REGEX REPLACE "(..)" "\\\\x\\1" escaped "${hex}")
-  string(APPEND entries "      {\"${name}\", {\"${escaped}\", ${size}}},\n")
+  string(APPEND entries "      {\"${instruction_set}\", \"${name}\", {\"${escaped}\", ${size}}},\n")
 endforeach()
 file(WRITE ${OUTPUT} "#include \"kernels/objects.h\"
 

@@ -2,16 +2,27 @@
 # them beside each module for IREE to link. They are compiled outside CMake's usual rules so that
 # flags meant for the host program (sanitizers, LTO, hardening) cannot make them need a runtime.
 #
-# Sets PACKLANE_KERNEL_FLAGS, PACKLANE_KERNEL_SOURCES, PACKLANE_KERNEL_OBJECTS and PACKLANE_EMBEDDED_KERNELS.
+# Sets PACKLANE_KERNEL_OBJECTS, PACKLANE_KERNEL_OBJECTS_<set> and PACKLANE_EMBEDDED_KERNELS.
 
 set(PACKLANE_KERNEL_FLAGS
-    -std=c++20 -O3 -march=x86-64-v3 -mtune=haswell -fPIC -ffreestanding -ffp-contract=off
+    -std=c++20 -O3 -fPIC -ffreestanding -ffp-contract=off
     -fno-exceptions -fno-rtti -fno-stack-protector -fno-asynchronous-unwind-tables
     -fvisibility=hidden -U_FORTIFY_SOURCE -I${PROJECT_SOURCE_DIR}/src)
+# src/passes/targets.cpp has a target for each.
+set(flags_avx2 -march=x86-64-v3 -mtune=haswell)
+set(flags_avx_vnni ${flags_avx2} -mavxvnni)
+set(flags_avx512_vnni -march=x86-64-v4 -mtune=icelake-server -mavx512vnni -mavx512vbmi)
+
+set(instruction_sets "")
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set(instruction_sets avx2 avx_vnni avx512_vnni)
+endif()
+set(PACKLANE_INSTRUCTION_SETS "${instruction_sets}" CACHE STRING "The kernels to build")
+
 set(PACKLANE_KERNEL_SOURCES "")
 set(PACKLANE_KERNEL_OBJECTS "")
 
-if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+if(PACKLANE_INSTRUCTION_SETS)
   file(GLOB PACKLANE_KERNEL_SOURCES CONFIGURE_DEPENDS src/kernels/*.cpp)
   file(GLOB unpack_steps CONFIGURE_DEPENDS src/kernels/formats/*.h)
   foreach(format IN LISTS PACKLANE_FORMATS)
@@ -22,17 +33,22 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_6
   endforeach()
 endif()
 
-foreach(source IN LISTS PACKLANE_KERNEL_SOURCES)
-  cmake_path(GET source STEM name)
-  set(object ${PACKLANE_GENERATED}/${name}.o)
-  add_custom_command(
-    OUTPUT ${object}
-    COMMAND ${CMAKE_CXX_COMPILER} ${PACKLANE_KERNEL_FLAGS} -MD -MF ${object}.d -c ${source} -o ${object}
-    DEPENDS ${source}
-    DEPFILE ${object}.d
-    COMMENT "Building kernels: ${name}"
-    VERBATIM)
-  list(APPEND PACKLANE_KERNEL_OBJECTS ${object})
+foreach(instruction_set IN LISTS PACKLANE_INSTRUCTION_SETS)
+  file(MAKE_DIRECTORY ${PACKLANE_GENERATED}/${instruction_set})
+  foreach(source IN LISTS PACKLANE_KERNEL_SOURCES)
+    cmake_path(GET source STEM name)
+    set(object ${PACKLANE_GENERATED}/${instruction_set}/${name}.o)
+    add_custom_command(
+      OUTPUT ${object}
+      COMMAND ${CMAKE_CXX_COMPILER} ${PACKLANE_KERNEL_FLAGS} ${flags_${instruction_set}}
+              -MD -MF ${object}.d -c ${source} -o ${object}
+      DEPENDS ${source}
+      DEPFILE ${object}.d
+      COMMENT "Building ${instruction_set} kernels: ${name}"
+      VERBATIM)
+    list(APPEND PACKLANE_KERNEL_OBJECTS ${object})
+    list(APPEND PACKLANE_KERNEL_OBJECTS_${instruction_set} ${object})
+  endforeach()
 endforeach()
 
 set(PACKLANE_EMBEDDED_KERNELS ${PACKLANE_GENERATED}/embedded_kernels.cpp)

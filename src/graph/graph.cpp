@@ -174,8 +174,11 @@ Graph build_graph(const Tape& tape) {
   return graph;
 }
 
-ResolvedComputeGraph::ResolvedComputeGraph(Graph graph, std::optional<std::string> target)
-    : graph_(std::move(graph)), target_(std::move(target)) {
+ResolvedComputeGraph::ResolvedComputeGraph(Graph graph, std::optional<std::string> target,
+                                           std::string instruction_set)
+    : graph_(std::move(graph)),
+      target_(std::move(target)),
+      instruction_set_(std::move(instruction_set)) {
   graph_.prune();
 }
 

@@ -97,7 +97,7 @@ std::string Dispatch::executable(const std::string& name, int64_t groups_per_wor
   }
   return text("  stream.executable private @", name,
               " attributes {hal.executable.objects = #hal.executable.objects<{\n",
-              "      #hal.executable.target<\"llvm-cpu\", \"embedded-elf-x86_64\"> = [",
+              R"(      #hal.executable.target<"llvm-cpu", "embedded-elf-x86_64"> = [)",
               join(objects), "]}>} {\n", "    stream.executable.export public @", name,
               " workgroups(%workers: index) -> (index, index, index) {\n",
               "      %one = arith.constant 1 : index\n", "      %each = arith.constant ",

@@ -53,9 +53,11 @@ Graph legalised(Graph graph) {
 
 }  // namespace
 
-ModuleWriter::ModuleWriter(const EmitOptions& options, std::optional<std::string> target)
+ModuleWriter::ModuleWriter(const EmitOptions& options, std::optional<std::string> target,
+                           std::string instruction_set)
     : options_(options),
       target_(std::move(target)),
+      instruction_set_(std::move(instruction_set)),
       types_(options.encodings_on_types),
       table_(options, types_) {}
 
@@ -72,9 +74,11 @@ std::string ModuleWriter::symbol_for(const std::string& key, std::string_view st
 
 std::string ModuleWriter::link_object(const std::string& name) {
   const std::vector<kernels::Object> objects = kernels::embedded_objects();
-  const auto object = std::ranges::find(objects, name, &kernels::Object::name);
+  const auto object = std::ranges::find_if(objects, [&](const kernels::Object& known) {
+    return known.instruction_set == instruction_set_ && known.name == name;
+  });
   if (object == objects.end()) {
-    fail("this build of Packlane has no ", name, " kernels");
+    fail("this build of Packlane has no ", name, " kernels for ", in_quotes(instruction_set_));
   }
   return module_.kernel_objects.emplace(text("kernels/", name, ".o"), object->bytes).first->first;
 }
@@ -259,7 +263,8 @@ StableHloModule ModuleWriter::finish() && {
 
 StableHloModule emit_module(const std::vector<ResolvedComputeGraph>& functions,
                             const EmitOptions& options) {
-  ModuleWriter writer(options, functions.empty() ? std::nullopt : functions[0].target());
+  ModuleWriter writer(options, functions.empty() ? std::nullopt : functions[0].target(),
+                      functions.empty() ? "" : functions[0].instruction_set());
   for (const ResolvedComputeGraph& function : functions) {
     if (function.target() != writer.target()) {
       fail("the functions of a module must be resolved for the same target");

@@ -12,7 +12,8 @@ namespace packlane {
 /// Writes functions, and collects what they need at the top of the module.
 class ModuleWriter {
  public:
-  ModuleWriter(const EmitOptions& options, std::optional<std::string> target);
+  ModuleWriter(const EmitOptions& options, std::optional<std::string> target,
+               std::string instruction_set);
 
   [[nodiscard]] const std::optional<std::string>& target() const { return target_; }
   [[nodiscard]] const TypeMapper& types() const { return types_; }
@@ -48,6 +49,7 @@ class ModuleWriter {
 
   const EmitOptions& options_;
   std::optional<std::string> target_;
+  std::string instruction_set_;
   TypeMapper types_;
   TensorTable table_;
   StableHloModule module_;

@@ -18,7 +18,9 @@ inline constexpr size_t kGroupSize = 32;
 inline constexpr size_t kQuadTokens = 4;
 /// The attention kernel takes heads of a multiple of the first, up to the second.
 inline constexpr size_t kHeadSizeStep = 8;
-inline constexpr size_t kMaxHeadSize = 512;
+inline constexpr size_t kMaxHeadSize = 256;
+/// It takes caches whose positions are a multiple of this.
+inline constexpr size_t kContextStep = 16;
 
 /// What a product `p` (with its bias) becomes, given the matching element of `other`.
 enum class Combine : uint8_t { kNone, kAdd, kSiluGate };
@@ -56,8 +58,8 @@ using Gather = void(const uint8_t* table, const int32_t* ids, size_t rows, size_
 /// packlane_attention. With `keys` and `values` it appends them to the caches; with `queries` it
 /// attends. Both at once is only valid for one token, which needs no other workgroup's rows.
 using Attention = void(const float* queries, const float* keys, const float* values,
-                       const float* cosines, const float* sines, uint16_t* key_cache,
-                       uint16_t* value_cache, const int32_t* span, float* y, size_t tokens,
+                       const float* cosines, const float* sines, uint8_t* key_cache,
+                       uint8_t* value_cache, const int32_t* span, float* y, size_t tokens,
                        size_t heads, size_t kv_heads, size_t head_size, size_t context,
                        size_t rotary_pairs, size_t pairing, float scale, size_t group,
                        size_t groups);

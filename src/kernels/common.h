@@ -35,25 +35,7 @@ constexpr Range share(size_t count, size_t step, size_t group, size_t groups) {
 }
 
 /// Every format cuts its rows at the same places, so that a workgroup can combine two products.
-inline constexpr size_t kPanelRows = 2 * kTileRows;
-
-/// e^x to about 1e-7, exactly 1 at 0, and exactly 0 below -87.
-PACKLANE_INLINE Floats exponential(Floats x) {
-  const Ints is_tiny = x < -87.0F;
-  x = minimum(splat(88.0F), maximum(splat(-87.0F), x));
-  const Ints exponent = round_to_ints(x * 1.44269504F);
-  // ln 2 in two parts, the first of which multiplies without rounding.
-  Floats rest = multiply_add(to_floats(exponent), splat(-0.693359375F), x);
-  rest = multiply_add(to_floats(exponent), splat(2.12194440e-4F), rest);
-  constexpr float kTaylor[] = {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F};
-  Floats series = splat(1.0F / 720);
-  PACKLANE_UNROLL
-  for (const float coefficient : kTaylor) {
-    series = multiply_add(series, rest, splat(coefficient));
-  }
-  const Floats result = series * bits_as<Floats>((exponent + 127) << 23);
-  return bits_as<Floats>(bits_as<Ints>(result) & ~is_tiny);
-}
+inline constexpr size_t kPanelRows = 2 * kWideLanes;
 
 /// The result of a product, [tokens, rows], with what is applied on the way there.
 struct Output {
@@ -65,24 +47,48 @@ struct Output {
 
   /// Finishes the products of one token with the 8 rows from `row`, some of which may be padding.
   PACKLANE_INLINE void write(size_t token, size_t row, Floats products) const {
-    const size_t count = smaller(kLanes, rows - row);
     const size_t at = token * rows + row;
-    if (bias != nullptr) {
-      products += load_first(bias + row, count);
-    }
-    if (combine == Combine::kAdd) {
-      products += load_first(other + at, count);
-    } else if (combine == Combine::kSiluGate) {
-      const Floats gate = load_first(other + at, count);
-      products *= gate / (1.0F + exponential(-gate));
-    }
-    if (count == kLanes) {
-      store(y + at, products);
+    if (row + kLanes <= rows) {
+      store(y + at,
+            finish(products, row, at, [](const float* from) { return load<Floats>(from); }));
       return;
     }
-    for (size_t lane = 0; lane < count; ++lane) {
+    products =
+        finish(products, row, at, [&](const float* from) { return load_first(from, rows - row); });
+    for (size_t lane = 0; row + lane < rows; ++lane) {
       y[at + lane] = products[lane];
     }
+  }
+
+  /// The same for a whole panel.
+  PACKLANE_INLINE void write_panel(size_t token, size_t row, const WideFloats* products) const {
+    if (row + kPanelRows > rows) {
+      for (size_t i = 0; row + i < rows; i += kLanes) {
+        write(token, row + i, load<Floats>(reinterpret_cast<const float*>(products) + i));
+      }
+      return;
+    }
+    PACKLANE_UNROLL
+    for (size_t i = 0; i < kPanelRows; i += kWideLanes) {
+      const size_t at = token * rows + row + i;
+      store(y + at, finish(products[i / kWideLanes], row + i, at,
+                           [](const float* from) { return load<WideFloats>(from); }));
+    }
+  }
+
+ private:
+  template <class Vector, class Load>
+  PACKLANE_INLINE Vector finish(Vector products, size_t row, size_t at, const Load& read) const {
+    if (bias != nullptr) {
+      products += read(bias + row);
+    }
+    if (combine == Combine::kAdd) {
+      products += read(other + at);
+    } else if (combine == Combine::kSiluGate) {
+      const Vector gate = read(other + at);
+      products *= gate / (1.0F + power_of_two(minimum(splat<Vector>(126), gate * -kLog2OfE)));
+    }
+    return products;
   }
 };
 
@@ -93,14 +99,22 @@ class InputRow {
     if (norm == nullptr) {
       return;
     }
-    Floats squares[2] = {};
-    for (size_t column = 0; column < columns; column += kLanes) {
-      const Floats values = load_first(x + column, columns - column);
-      const Floats total = multiply_add(values, values, squares[0]);
-      squares[0] = squares[1];  // Two chains in turn hide the latency of the sum.
-      squares[1] = total;
+    // Four chains hide the latency of the sum.
+    Floats squares[4] = {};
+    size_t column = 0;
+    for (; column + 4 * kLanes <= columns; column += 4 * kLanes) {
+      PACKLANE_UNROLL
+      for (size_t i = 0; i < 4; ++i) {
+        const auto values = load<Floats>(x + column + i * kLanes);
+        squares[i] = multiply_add(values, values, squares[i]);
+      }
     }
-    const float mean = sum_of_lanes(squares[0] + squares[1]) / static_cast<float>(columns);
+    for (; column < columns; column += kLanes) {
+      const Floats values = load_first(x + column, columns - column);
+      squares[0] = multiply_add(values, values, squares[0]);
+    }
+    const float mean = sum_of_lanes((squares[0] + squares[1]) + (squares[2] + squares[3])) /
+                       static_cast<float>(columns);
     factor_ = 1.0F / square_root(mean + epsilon);
   }
 

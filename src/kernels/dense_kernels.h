@@ -12,7 +12,6 @@ class DenseKernels {
   using Element = typename Format::Element;
   static constexpr size_t kRowsAtOnce = 4;
   static constexpr size_t kTokensAtOnce = 3;
-  static constexpr size_t kBatchTokens = 48;
 
  public:
   static void prepare_row(const InputRow& row, size_t columns, void* activations) {
@@ -28,28 +27,32 @@ class DenseKernels {
 
   static void matvec(const uint8_t* weight, const void* activations, size_t columns,
                      const Output& output, Range rows) {
-    matmul(weight, activations, columns, 1, output, rows);
-  }
-
-  static void matmul(const uint8_t* weight, const void* activations, size_t columns, size_t tokens,
-                     const Output& output, Range rows) {
-    const auto* elements = reinterpret_cast<const Element*>(weight);
-    const auto* x = static_cast<const float*>(activations);
-    for (size_t first = 0; first < tokens; first += kBatchTokens) {
-      const size_t last = smaller(first + kBatchTokens, tokens);
-      for (size_t row = rows.first; row < rows.last; row += kLanes) {
-        size_t token = first;
-        for (; token + kTokensAtOnce <= last; token += kTokensAtOnce) {
-          multiply_tile<kTokensAtOnce>(elements, x, columns, token, row, output);
-        }
-        for (; token < last; ++token) {
-          multiply_tile<1>(elements, x, columns, token, row, output);
-        }
-      }
+    for (size_t row = rows.first; row < rows.last; row += kLanes) {
+      multiply_tile<1>(reinterpret_cast<const Element*>(weight),
+                       static_cast<const float*>(activations), columns, 0, row, output);
     }
   }
 
-  static void decode_row(const uint8_t* table, size_t row, size_t columns, float* y) {
+  static void multiply_panel(const uint8_t* weight, const void* activations, size_t columns,
+                             Range tokens, const Output& output, size_t first_row) {
+    const auto* elements = reinterpret_cast<const Element*>(weight);
+    const auto* x = static_cast<const float*>(activations);
+    const size_t last_row = smaller(first_row + kPanelRows, output.rows);
+    for (size_t token = tokens.first; token < tokens.last;) {
+      const bool is_whole = token + kTokensAtOnce <= tokens.last;
+      for (size_t row = first_row; row < last_row; row += kLanes) {
+        if (is_whole) {
+          multiply_tile<kTokensAtOnce>(elements, x, columns, token, row, output);
+        } else {
+          multiply_tile<1>(elements, x, columns, token, row, output);
+        }
+      }
+      token += is_whole ? kTokensAtOnce : 1;
+    }
+  }
+
+  static void decode_row(const uint8_t* table, size_t /*rows*/, size_t columns, size_t row,
+                         float* y) {
     const Element* elements = reinterpret_cast<const Element*>(table) + row * columns;
     size_t column = 0;
     for (; column + kLanes <= columns; column += kLanes) {

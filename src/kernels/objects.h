@@ -6,8 +6,9 @@
 
 namespace packlane::kernels {
 
-/// An ELF object for x86-64-v3, named after its source: "attention", "q4_k".
+/// An ELF object, named after its source: "attention", "q4_k".
 struct Object {
+  std::string_view instruction_set;
   std::string_view name;
   std::string_view bytes;
 };

@@ -9,44 +9,48 @@ namespace packlane::kernels {
 template <class Format>
 struct PackedKernels {
   using Group = typename Format::Group;
+  using Weight = TiledWeight<Format>;
   using BatchActivations = typename PackedMatmul<Format>::Activations;
+  static_assert(sizeof(ByteActivations) == prepared_row_bytes(false, kGroupSize));
+  static_assert(kQuadTokens * sizeof(BatchActivations) <=
+                prepared_rows_bytes(false, 1, kGroupSize));
 
   static void prepare_row(const InputRow& row, size_t columns, void* activations) {
-    quantize_row(row, columns, static_cast<ByteActivations*>(activations), 1);
+    quantize_row<Group>(row, columns, static_cast<ByteActivations*>(activations), 1);
   }
 
   static void prepare_token(const InputRow& row, size_t columns, void* activations, size_t token) {
     const size_t quad_start = token / kQuadTokens * kQuadTokens * (columns / kGroupSize);
     auto* first = static_cast<BatchActivations*>(activations) + quad_start + token % kQuadTokens;
-    quantize_row(row, columns, first, kQuadTokens);
+    quantize_row<Group>(row, columns, first, kQuadTokens);
   }
 
   static void matvec(const uint8_t* weight, const void* activations, size_t columns,
                      const Output& output, Range rows) {
-    packed_matvec<Format>(weight, static_cast<const ByteActivations*>(activations), columns, output,
-                          rows);
+    packed_matvec(Weight(weight, output.rows, columns),
+                  static_cast<const ByteActivations*>(activations), output, rows);
   }
 
-  static void matmul(const uint8_t* weight, const void* activations, size_t columns, size_t tokens,
-                     const Output& output, Range rows) {
-    PackedMatmul<Format>::run(weight, static_cast<const BatchActivations*>(activations), columns,
-                              tokens, output, rows);
+  static void multiply_panel(const uint8_t* weight, const void* activations, size_t columns,
+                             Range tokens, const Output& output, size_t row) {
+    PackedMatmul<Format>::run(Weight(weight, output.rows, columns),
+                              static_cast<const BatchActivations*>(activations), tokens, output,
+                              row);
   }
 
-  static void decode_row(const uint8_t* table, size_t row, size_t columns, float* y) {
-    constexpr size_t kTileBlockBytes = Format::kBlockBytes * kTileRows;
-    const size_t blocks = columns / Format::kBlockElements;
+  static void decode_row(const uint8_t* table, size_t rows, size_t columns, size_t row, float* y) {
+    const Weight weight(table, rows, columns);
     const size_t lane = row % kTileRows;
-    table += row / kTileRows * blocks * kTileBlockBytes;
-    for (size_t block = 0; block < blocks; ++block, table += kTileBlockBytes) {
-      for (size_t index = 0; index < Format::kBlockElements / kGroupSize; ++index) {
-        const Group group = Format::unpack(TileBlock(table), index);
-        for (size_t i = 0; i < kGroupSize; ++i) {
-          const auto byte = static_cast<uint8_t>(group.codes[i / 4][lane] >> (8 * (i % 4)));
-          const size_t part = i * Group::kParts / kGroupSize;
-          const float scaled = group.scale[part][lane] * static_cast<float>(bits_as<int8_t>(byte));
-          *y++ = Group::kSigned ? scaled : scaled + group.offset[part][lane];
-        }
+    const uint8_t* bytes = weight.tile(row / kTileRows);
+    for (size_t index = 0; index < weight.groups; ++index) {
+      const Group group =
+          weight.unpack(bytes + index / Weight::kBlockGroups * Weight::kTileBlockBytes,
+                        index % Weight::kBlockGroups);
+      for (size_t i = 0; i < kGroupSize; ++i) {
+        const auto code = static_cast<uint8_t>(group.codes[i / 4][lane] >> (8 * (i % 4)));
+        const size_t part = i * Group::kParts / kGroupSize;
+        const float scaled = group.scale[part][lane] * static_cast<float>(code - Group::kZero);
+        *y++ = Group::kHasOffset ? scaled + group.offset[part][lane] : scaled;
       }
     }
   }

@@ -1,181 +1,142 @@
-// Many tokens times a packed weight. Bound by arithmetic, so a panel of 16 rows is unpacked into
-// the L1 cache once, a stretch of columns at a time, and then meets a whole batch of tokens.
+// Many tokens times a packed weight. Bound by arithmetic, so a panel of rows is unpacked into the
+// L1 cache once, a stretch of columns at a time, and then meets a whole batch of tokens.
 //
 // Activations are laid out [tokens / 4][groups][4].
 #pragma once
 
-#include "kernels/activations.h"
-#include "kernels/unpack.h"
+#include "kernels/products.h"
 
 namespace packlane::kernels {
 
 inline constexpr size_t kPanelTiles = kPanelRows / kTileRows;
+inline constexpr size_t kPanelVectors = kPanelRows / kWideLanes;
 inline constexpr size_t kStretchGroups = 16;
-inline constexpr size_t kBatchTokens = 128;
+inline constexpr size_t kBatchTokens = 256;
 
-using QuadTotals = Floats[kQuadTokens][kPanelTiles];
+using QuadTotals = WideFloats[kQuadTokens * kPanelVectors];
 
-/// One unpacked group of a panel, in the form that the inner loop multiplies.
-template <class Group, bool kWidened = Group::kSigned>
-struct PanelGroup {
-  using Activations = ByteActivations;
-  using Sums = Shorts;
-  static constexpr size_t kSteps = kGroupVectors;
-  static constexpr size_t kRunSteps = Group::run_vectors();
-
-  PACKLANE_INLINE static Words weights_for(const Group& group, size_t step) {
-    return group.codes[step];
+/// One unpacked group of a panel, as `add_group` reads it.
+template <class Group, class Form>
+class alignas(kCacheLine) PanelGroup {
+ public:
+  PACKLANE_INLINE void set_tile(size_t tile, const Group& group) {
+    PACKLANE_UNROLL
+    for (size_t step = 0; step < Form::kGroupSteps; ++step) {
+      codes_[step][tile] = Form::weights_for(group.codes, step);
+    }
+    PACKLANE_UNROLL
+    for (size_t part = 0; part < Group::kParts; ++part) {
+      factors_[part][tile] = group.scale[part];
+      if constexpr (Group::kHasOffset) {
+        factors_[Group::kParts + part][tile] = group.offset[part];
+      }
+    }
   }
-  PACKLANE_INLINE static Words codes_for(const Activations& x, size_t step) {
-    return splat_word(x.codes + 4 * step);
-  }
-  PACKLANE_INLINE static Sums dot(Words weights, Words x) { return dot_byte_pairs(weights, x); }
-  PACKLANE_INLINE static Ints finish(Sums sums) { return sum_short_pairs(sums); }
-};
 
-template <class Group>
-struct PanelGroup<Group, true> {
-  using Activations = ShortActivations;
-  using Sums = Ints;
-  static constexpr size_t kSteps = 2 * kGroupVectors;
-  static constexpr size_t kRunSteps = kSteps / Group::kParts;
+  PACKLANE_INLINE WideWords codes(size_t vector, size_t step) const {
+    auto words = load<WideWords>(&codes_[step][vector * kVectorTiles]);
+    keep_in_register(words);
+    return words;
+  }
 
-  PACKLANE_INLINE static Words weights_for(const Group& group, size_t step) {
-    return step % 2 == 0 ? even_bytes(group.codes[step / 2]) : odd_bytes(group.codes[step / 2]);
+  PACKLANE_INLINE WideFloats scale(size_t vector, size_t part) const {
+    return load<WideFloats>(&factors_[part][vector * kVectorTiles]);
   }
-  PACKLANE_INLINE static Words codes_for(const Activations& x, size_t step) {
-    return splat_word(x.codes[step % 2] + step / 2 * 2);
+
+  PACKLANE_INLINE WideFloats offset(size_t vector, size_t part) const {
+    return scale(vector, Group::kParts + part);
   }
-  PACKLANE_INLINE static Sums dot(Words weights, Words x) { return dot_short_pairs(weights, x); }
-  PACKLANE_INLINE static Ints finish(Sums sums) { return sums; }
+
+ private:
+  static constexpr size_t kVectorTiles = kWideLanes / kLanes;
+
+  Words codes_[Form::kGroupSteps][kPanelTiles];
+  Floats factors_[Group::kParts * (Group::kHasOffset ? 2 : 1)][kPanelTiles];
 };
 
 template <class Format>
 class PackedMatmul {
   using Group = typename Format::Group;
-  using Form = PanelGroup<Group>;
-  using Sums = typename Form::Sums;
-  static constexpr size_t kBlockGroups = Format::kBlockElements / kGroupSize;
-  static constexpr size_t kTileBlockBytes = Format::kBlockBytes * kTileRows;
-  static constexpr size_t kPartSteps = Form::kSteps / Group::kParts;
+  using Form = MatmulForm<Group>;
+  using Weight = TiledWeight<Format>;
+  using Unpacked = PanelGroup<Group, Form>;
 
  public:
   using Activations = typename Form::Activations;
 
-  static void run(const uint8_t* weight, const Activations* x, size_t columns, size_t tokens,
-                  const Output& output, Range rows) {
-    const size_t groups = columns / kGroupSize;
-    const size_t tile_bytes = columns / Format::kBlockElements * kTileBlockBytes;
-    for (size_t token = 0; token < tokens; token += kBatchTokens) {
-      const size_t batch = smaller(kBatchTokens, tokens - token);
-      for (size_t row = rows.first; row < rows.last; row += kPanelRows) {
-        // A last panel of one tile computes that tile twice.
-        const size_t tiles = smaller(kPanelTiles, divide_up(rows.last - row, kTileRows));
-        QuadTotals totals[kBatchTokens / kQuadTokens];
-        multiply_panel(weight + row / kTileRows * tile_bytes, (tiles - 1) * tile_bytes,
-                       x + token * groups, groups, divide_up(batch, kQuadTokens), totals);
-        for (size_t i = 0; i < batch; ++i) {
-          for (size_t tile = 0; tile < tiles; ++tile) {
-            output.write(token + i, row + tile * kTileRows,
-                         totals[i / kQuadTokens][i % kQuadTokens][tile]);
-          }
-        }
+  /// The panel that starts at `row`, with tokens that start a quad.
+  static void run(const Weight& weight, const Activations* x, Range tokens, const Output& output,
+                  size_t row) {
+    for (size_t token = tokens.first; token < tokens.last; token += kBatchTokens) {
+      const size_t batch = smaller(kBatchTokens, tokens.last - token);
+      QuadTotals totals[kBatchTokens / kQuadTokens];
+      multiply_panel(weight, row / kTileRows, x + token * weight.groups,
+                     divide_up(batch, kQuadTokens), totals);
+      for (size_t i = 0; i < batch; ++i) {
+        output.write_panel(token + i, row,
+                           totals[i / kQuadTokens] + i % kQuadTokens * kPanelVectors);
       }
     }
   }
 
  private:
-  struct Unpacked {
-    Words weights[Form::kSteps][kPanelTiles];
-    Floats scale[kPanelTiles][Group::kParts];
-    Floats offset[kPanelTiles][Group::kParts];
-  };
-
-  static void multiply_panel(const uint8_t* panel, size_t tile_stride, const Activations* x,
-                             size_t groups, size_t quads, QuadTotals* totals) {
-    for (size_t quad = 0; quad < quads; ++quad) {
-      PACKLANE_UNROLL
-      for (size_t i = 0; i < kQuadTokens * kPanelTiles; ++i) {
-        totals[quad][i / kPanelTiles][i % kPanelTiles] = Floats{};
-      }
-    }
+  static void multiply_panel(const Weight& weight, size_t first_tile, const Activations* x,
+                             size_t quads, QuadTotals* totals) {
+    constexpr size_t kGroupBytes = Weight::kTileBlockBytes / Weight::kBlockGroups;
     Unpacked stretch[kStretchGroups];
-    for (size_t first = 0; first < groups; first += kStretchGroups) {
-      const size_t count = smaller(kStretchGroups, groups - first);
+    for (size_t first = 0; first < weight.groups; first += kStretchGroups) {
+      const size_t count = smaller(kStretchGroups, weight.groups - first);
       for (size_t tile = 0; tile < kPanelTiles; ++tile) {
-        const uint8_t* blocks = panel + tile * tile_stride + first / kBlockGroups * kTileBlockBytes;
-        unpack_stretch(blocks, count / kBlockGroups, tile, stretch);
+        // A last panel of fewer tiles computes its last one again.
+        const uint8_t* bytes = weight.tile(smaller(first_tile + tile, weight.tiles - 1));
+        unpack_stretch(weight, bytes + first * kGroupBytes, count, tile, stretch);
       }
+      // The next stretch is fetched a little with each quad.
+      const uint8_t* ahead = first + count < weight.groups
+                                 ? weight.tile(first_tile) + (first + count) * kGroupBytes
+                                 : weight.tile(first_tile + kPanelTiles);
+      const size_t lines = divide_up(kStretchGroups * kGroupBytes, quads * kCacheLine);
       for (size_t quad = 0; quad < quads; ++quad) {
-        multiply_quad(stretch, count, x + (quad * groups + first) * kQuadTokens, totals[quad]);
+        for (size_t line = 0; line < lines; ++line, ahead += kCacheLine) {
+          PACKLANE_UNROLL
+          for (size_t tile = 0; tile < kPanelTiles; ++tile) {
+            __builtin_prefetch(ahead + tile * weight.tile_bytes, 0, 2);
+          }
+        }
+        multiply_quad(stretch, count, x + (quad * weight.groups + first) * kQuadTokens,
+                      weight.groups * kQuadTokens, first == 0, totals[quad]);
       }
     }
   }
 
-  static void unpack_stretch(const uint8_t* bytes, size_t blocks, size_t tile, Unpacked* out) {
-    for (size_t block = 0; block < blocks; ++block, bytes += kTileBlockBytes) {
+  __attribute__((noinline)) static void unpack_stretch(const Weight& weight, const uint8_t* bytes,
+                                                       size_t groups, size_t tile, Unpacked* out) {
+    for (const Unpacked* end = out + groups; out != end; bytes += Weight::kTileBlockBytes) {
       PACKLANE_UNROLL
-      for (size_t index = 0; index < kBlockGroups; ++index, ++out) {
-        const Group group = Format::unpack(TileBlock(bytes), index);
-        PACKLANE_UNROLL
-        for (size_t step = 0; step < Form::kSteps; ++step) {
-          out->weights[step][tile] = Form::weights_for(group, step);
-        }
-        PACKLANE_UNROLL
-        for (size_t part = 0; part < Group::kParts; ++part) {
-          out->scale[tile][part] = group.scale[part];
-          out->offset[tile][part] = group.offset[part];
-        }
-      }
-    }
-  }
-
-  /// The integer products of 4 tokens with 16 rows, over the steps of one run.
-  PACKLANE_INLINE static void sum_run(const Unpacked& group, const Activations* x, size_t first,
-                                      Sums (&sums)[kQuadTokens][kPanelTiles]) {
-    PACKLANE_UNROLL
-    for (size_t step = first; step < first + Form::kRunSteps; ++step) {
-      Words weights[kPanelTiles];
-      PACKLANE_UNROLL
-      for (size_t tile = 0; tile < kPanelTiles; ++tile) {
-        weights[tile] = group.weights[step][tile];
-        keep_in_register(weights[tile]);
-      }
-      PACKLANE_UNROLL
-      for (size_t token = 0; token < kQuadTokens; ++token) {
-        const Words codes = Form::codes_for(x[token], step);
-        PACKLANE_UNROLL
-        for (size_t tile = 0; tile < kPanelTiles; ++tile) {
-          const Sums products = Form::dot(weights[tile], codes);
-          sums[token][tile] = step == first ? products : sums[token][tile] + products;
-          keep_in_register(sums[token][tile]);
-        }
+      for (size_t index = 0; index < Weight::kBlockGroups; ++index, ++out) {
+        out->set_tile(tile, weight.unpack(bytes, index));
       }
     }
   }
 
   __attribute__((noinline)) static void multiply_quad(const Unpacked* group, size_t count,
-                                                      const Activations* x, QuadTotals& totals) {
+                                                      const Activations* x, size_t quad_stride,
+                                                      bool is_first, QuadTotals& stored) {
+    QuadTotals totals;
+    PACKLANE_UNROLL
+    for (size_t i = 0; i < kQuadTokens * kPanelVectors; ++i) {
+      totals[i] = is_first ? WideFloats{} : stored[i];
+    }
     for (const Unpacked* end = group + count; group != end; ++group, x += kQuadTokens) {
-      Ints dots[kQuadTokens][kPanelTiles];
       PACKLANE_UNROLL
-      for (size_t first = 0; first < Form::kSteps; first += Form::kRunSteps) {
-        Sums sums[kQuadTokens][kPanelTiles];
-        sum_run(*group, x, first, sums);
-        const size_t part = first / kPartSteps;
-        PACKLANE_UNROLL
-        for (size_t i = 0; i < kQuadTokens * kPanelTiles; ++i) {
-          const size_t token = i / kPanelTiles;
-          const size_t tile = i % kPanelTiles;
-          const Ints run = Form::finish(sums[token][tile]);
-          dots[token][tile] = first % kPartSteps == 0 ? run : dots[token][tile] + run;
-          if ((first + Form::kRunSteps) % kPartSteps == 0) {
-            totals[token][tile] =
-                add_part<Group>(totals[token][tile], dots[token][tile], group->scale[tile],
-                                group->offset[tile], x[token].factors, part);
-          }
-        }
+      for (size_t line = 0; line < kQuadTokens * sizeof(Activations); line += kCacheLine) {
+        __builtin_prefetch(reinterpret_cast<const uint8_t*>(x + quad_stride) + line);
       }
+      add_group<Group, Form, kQuadTokens, kPanelVectors>(*group, x, totals);
+    }
+    PACKLANE_UNROLL
+    for (size_t i = 0; i < kQuadTokens * kPanelVectors; ++i) {
+      stored[i] = totals[i];
     }
   }
 };

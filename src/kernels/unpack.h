@@ -1,7 +1,7 @@
 // What a packed format gives the shared cores. In kernels/formats/, a struct `Format` has:
 //
 //   kBlockElements, kBlockBytes
-//   Group                              an instance of the template below
+//   Group                              a CodeGroup or an OffsetGroup
 //   Group unpack(TileBlock, size_t)    the group of 32 elements with that index in the block
 #pragma once
 
@@ -13,7 +13,12 @@ namespace packlane::kernels {
 /// must have the width that the format's description gives the field.
 class TileBlock {
  public:
-  explicit TileBlock(const uint8_t* bytes) : bytes_(bytes) {}
+  TileBlock(const uint8_t* bytes, const uint8_t* trailer) : bytes_(bytes), trailer_(trailer) {}
+
+  /// The bytes after the weight's last block.
+  [[nodiscard]] const uint8_t* trailer() const { return trailer_; }
+  /// Where the 8 rows' copies of the field at `offset` start.
+  [[nodiscard]] const uint8_t* at(size_t offset) const { return bytes_ + offset * kTileRows; }
 
   [[nodiscard]] PACKLANE_INLINE Words word(size_t offset) const { return load<Words>(at(offset)); }
   [[nodiscard]] PACKLANE_INLINE Floats half(size_t offset) const { return load_halves(at(offset)); }
@@ -32,37 +37,59 @@ class TileBlock {
   }
 
  private:
-  [[nodiscard]] const uint8_t* at(size_t offset) const { return bytes_ + offset * kTileRows; }
-
   const uint8_t* bytes_;
+  const uint8_t* trailer_;
 };
 
 inline constexpr size_t kGroupVectors = kGroupSize / 4;
-/// Stands for the largest code of a format whose codes are signed bytes.
-inline constexpr size_t kSignedCodes = 0;
 
-/// 32 elements of each row of a tile: value = scale * code + offset. Signed codes have no offset.
-/// The group is cut into `kPartCount` equal parts, each with its own scale and offset.
-template <size_t kLargestCode, size_t kPartCount = 1>
+/// 32 elements of each row of a tile, as unsigned bytes up to `kLargestCode`:
+/// value = scale * (code - kZeroPoint). Codes above 129 need a zero point of 128. The group is cut
+/// into `kPartCount` equal parts, each with its own scale.
+template <int kLargestCode, int kZeroPoint, size_t kPartCount = 1>
 struct CodeGroup {
-  static constexpr bool kSigned = kLargestCode == kSignedCodes;
+  static constexpr int kLargest = kLargestCode;
+  static constexpr int kZero = kZeroPoint;
   static constexpr size_t kParts = kPartCount;
-  static constexpr size_t kPartVectors = kGroupVectors / kParts;
-  static_assert(kLargestCode < 128 && kParts <= 2);
-
-  /// How many vectors of products can be summed in 16 bits without overflow.
-  static constexpr size_t run_vectors() {
-    size_t run = kPartVectors;
-    while (run > 1 && run * 2 * (kSigned ? 128 : kLargestCode) * 127 > INT16_MAX) {
-      run /= 2;
-    }
-    return run;
-  }
+  static constexpr bool kHasOffset = false;
+  static_assert(kParts <= 2);
 
   /// Vector j holds elements 4j to 4j + 3.
   Words codes[kGroupVectors];
   Floats scale[kParts];
+  /// Only of an OffsetGroup.
   Floats offset[kParts];
+};
+
+/// The same with value = scale * code + offset.
+template <int kLargestCode, size_t kPartCount = 1>
+struct OffsetGroup : CodeGroup<kLargestCode, 0, kPartCount> {
+  static constexpr bool kHasOffset = true;
+};
+
+/// A weight in the kernel-feed order.
+template <class Format>
+struct TiledWeight {
+  static constexpr size_t kBlockGroups = Format::kBlockElements / kGroupSize;
+  static constexpr size_t kTileBlockBytes = Format::kBlockBytes * kTileRows;
+
+  TiledWeight(const uint8_t* first_byte, size_t rows, size_t columns)
+      : bytes(first_byte),
+        tiles((rows + kTileRows - 1) / kTileRows),
+        groups(columns / kGroupSize),
+        tile_bytes(groups / kBlockGroups * kTileBlockBytes) {}
+
+  [[nodiscard]] const uint8_t* tile(size_t index) const { return bytes + index * tile_bytes; }
+
+  [[nodiscard]] PACKLANE_INLINE typename Format::Group unpack(const uint8_t* block,
+                                                              size_t index) const {
+    return Format::unpack(TileBlock(block, tile(tiles)), index);
+  }
+
+  const uint8_t* bytes;
+  size_t tiles;
+  size_t groups;
+  size_t tile_bytes;
 };
 
 }  // namespace packlane::kernels

@@ -41,7 +41,7 @@ ResolvedComputeGraph PassPipeline::run(Graph graph, const Observer& observe) con
       observe(pass->name(), graph);
     }
   }
-  return ResolvedComputeGraph(std::move(graph), target);
+  return ResolvedComputeGraph(std::move(graph), target, instruction_set);
 }
 
 PassPipeline dag_pipeline_for(const std::optional<Target>& target) {
@@ -52,6 +52,7 @@ PassPipeline dag_pipeline_for(const std::optional<Target>& target) {
        std::make_shared<LLMFusionPass>()}};
   if (target) {
     pipeline.target = target->name;
+    pipeline.instruction_set = target->instruction_set;
     pipeline.passes.insert(pipeline.passes.end(), target->passes.begin(), target->passes.end());
   }
   pipeline.passes.push_back(std::make_shared<PackedOperandsPass>());

@@ -1,5 +1,10 @@
 #include <algorithm>
+#include <array>
 #include <mutex>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 #include "base/text.h"
 #include "kernels/objects.h"
@@ -11,10 +16,37 @@ namespace packlane {
 namespace {
 
 constexpr std::string_view kGenericTarget = "generic";
-constexpr std::string_view kAvx2Target = "x86-64-v3";
 
-Target cpu_target(std::string_view cpu) {
-  return {.name = std::string(cpu),
+struct TunedCpu {
+  std::string_view target;
+  std::string_view instruction_set;
+  /// The CPU for which IREE compiles the ops that have no kernel.
+  std::string_view llvm_cpu;
+  bool is_present;
+};
+
+/// Slowest first.
+std::vector<TunedCpu> tuned_cpus() {
+#ifdef __x86_64__
+  // Every CPU with these also has the rest of the level.
+  const bool has_v3 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                      __builtin_cpu_supports("bmi2");
+  // Not every compiler's __builtin_cpu_supports knows AVX-VNNI.
+  std::array<unsigned, 4> leaf = {};
+  __get_cpuid_count(7, 1, leaf.data(), &leaf[1], &leaf[2], &leaf[3]);
+  const bool has_vnni = (leaf[0] & bit_AVXVNNI) != 0;
+  const bool has_v4_vnni =
+      __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vbmi");
+  return {{"x86-64-v3", "avx2", "x86-64-v3", has_v3},
+          {"x86-64-v3-vnni", "avx_vnni", "x86-64-v3", has_v3 && has_vnni},
+          {"x86-64-v4-vnni", "avx512_vnni", "x86-64-v4", has_v3 && has_v4_vnni}};
+#else
+  return {};
+#endif
+}
+
+Target cpu_target(std::string_view name, std::string_view cpu) {
+  return {.name = std::string(name),
           .feed_order = BlockOrder::row_major(),
           .iree_flags = {"--iree-hal-target-device=local",
                          "--iree-hal-local-target-device-backends=llvm-cpu",
@@ -23,15 +55,23 @@ Target cpu_target(std::string_view cpu) {
 
 struct TargetRegistry {
   TargetRegistry() {
-    if (!kernels::embedded_objects().empty()) {
-      Target& avx2 = targets.emplace_back(cpu_target(kAvx2Target));
-      avx2.feed_order = tuned_feed_order();
-      avx2.tuned_kernels = true;
+    const std::vector<kernels::Object> objects = kernels::embedded_objects();
+    for (const TunedCpu& cpu : tuned_cpus()) {
+      if (std::ranges::count(objects, cpu.instruction_set, &kernels::Object::instruction_set) ==
+          0) {
+        continue;
+      }
+      Target& target = targets.emplace_back(cpu_target(cpu.target, cpu.llvm_cpu));
+      target.feed_order = tuned_feed_order();
+      target.tuned_kernels = true;
+      target.instruction_set = cpu.instruction_set;
+      host = cpu.is_present ? cpu.target : host;
     }
   }
 
+  std::string_view host = kGenericTarget;
   std::mutex mutex;
-  std::vector<Target> targets = {cpu_target(kGenericTarget)};
+  std::vector<Target> targets = {cpu_target(kGenericTarget, "generic")};
 };
 
 TargetRegistry& target_registry() {
@@ -42,14 +82,10 @@ TargetRegistry& target_registry() {
 }  // namespace
 
 bool host_can_run(std::string_view target) {
-#ifdef __x86_64__
-  // Every CPU with these also has the rest of the level.
-  if (target == kAvx2Target) {
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-           __builtin_cpu_supports("bmi2");
-  }
-#endif
-  return target == kGenericTarget;
+  return target == kGenericTarget ||
+         std::ranges::any_of(tuned_cpus(), [target](const TunedCpu& cpu) {
+           return cpu.target == target && cpu.is_present;
+         });
 }
 
 Target Target::portable() const {
@@ -73,8 +109,7 @@ void TargetOptimizers::add(Target target) {
 
 Target TargetOptimizers::find(std::string_view name) {
   if (name == "host") {
-    const bool is_tuned = !kernels::embedded_objects().empty() && host_can_run(kAvx2Target);
-    name = is_tuned ? kAvx2Target : kGenericTarget;
+    name = target_registry().host;
   }
   const std::vector<std::string> known = names();
   const auto place = std::ranges::find(known, name);

@@ -43,7 +43,7 @@ std::optional<std::string> kernel_object_for(const TensorSpec& matrix) {
 bool is_tuned_cache(const TensorSpec& cache) {
   const auto context = static_cast<size_t>(cache.shape[1]);
   const auto head_size = static_cast<size_t>(cache.shape[2]);
-  return cache.dtype == DType::kF16 && context % kernels::kTileRows == 0 &&
+  return cache.dtype == DType::kF16 && context % kernels::kContextStep == 0 &&
          head_size % kernels::kHeadSizeStep == 0 && head_size <= kernels::kMaxHeadSize;
 }
 

@@ -5,6 +5,7 @@
 #include "base/arithmetic.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "kernels/abi.h"
 #include "models/limits.h"
 #include "packlane/gguf/loader.h"
 #include "packlane/tensor/ops.h"
@@ -87,7 +88,7 @@ int64_t ModelProgram::batch_tokens() const {
 }
 
 TensorSpec ModelProgram::cache_spec(int64_t context) const {
-  const int64_t positions = round_up(context, tuned_feed_order().tile_rows());
+  const int64_t positions = round_up(context, kernels::kContextStep);
   const TensorSpec spec = {{shape().kv_heads, positions, shape().head_size}, DType::kF16};
   return spec.with_tensor_encoding(spec.stored_encoding());
 }

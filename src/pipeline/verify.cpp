@@ -50,7 +50,7 @@ ResolvedComputeGraph exposed(const ResolvedComputeGraph& resolved) {
       }
     }
   }
-  return ResolvedComputeGraph(std::move(graph), resolved.target());
+  return ResolvedComputeGraph(std::move(graph), resolved.target(), resolved.instruction_set());
 }
 
 /// Compares the ops of one call of the probe.

@@ -1,13 +1,9 @@
 // The tuned attention kernel against the eager rotary and attention ops.
-#ifdef PACKLANE_HAS_KERNELS
-
 #include "base/text.h"
 #include "check.h"
 #include "kernel_calls.h"
 #include "random_tensors.h"
 #include "tensor/decoder_ops.h"
-
-extern "C" packlane::kernels::Attention packlane_attention;
 
 namespace packlane::testing {
 namespace {
@@ -25,7 +21,7 @@ struct Heads {
 constexpr Heads kSampleHeads[] = {
     {9, 3, 64, 32, Pairing::kAdjacent}, {2, 2, 40, 20, Pairing::kHalves},
     {5, 1, 8, 3, Pairing::kAdjacent},   {4, 2, 32, 6, Pairing::kHalves},
-    {2, 1, 24, 0, Pairing::kAdjacent},
+    {2, 1, 24, 0, Pairing::kAdjacent},  {1, 1, 256, 128, Pairing::kHalves},
 };
 /// More than two of the kernel's blocks of keys, and not a whole number of tiles.
 constexpr int64_t kTokens = 203;
@@ -64,10 +60,11 @@ struct Sequence {
 /// Feeds a sequence to the kernel piece by piece.
 class KernelRun {
  public:
-  KernelRun(const Sequence& sequence, size_t groups)
+  KernelRun(kernels::Attention* kernel, const Sequence& sequence, size_t groups)
       : y(element_count(sequence.queries.shape()), kUntouched),
         key_cache(sequence.heads.kv_heads * kContext * sequence.heads.size, kStale),
         value_cache(key_cache),
+        kernel_(kernel),
         sequence_(sequence),
         groups_(groups) {}
 
@@ -93,43 +90,46 @@ class KernelRun {
     const Heads& heads = sequence_.heads;
     const int32_t span[] = {position, count};
     for (size_t group = 0; group < groups_; ++group) {
-      packlane_attention(rows_of(sequence_.queries, attends), rows_of(sequence_.keys, appends),
-                         rows_of(sequence_.values, appends), rows_of(sequence_.cosines),
-                         rows_of(sequence_.sines), key_cache.data(), value_cache.data(), span,
-                         y.data() + position * heads.heads * heads.size, rows, heads.heads,
-                         heads.kv_heads, heads.size, kContext, heads.rotary_pairs,
-                         static_cast<size_t>(heads.pairing), kScale, group, groups_);
+      kernel_(rows_of(sequence_.queries, attends), rows_of(sequence_.keys, appends),
+              rows_of(sequence_.values, appends), rows_of(sequence_.cosines),
+              rows_of(sequence_.sines), reinterpret_cast<uint8_t*>(key_cache.data()),
+              reinterpret_cast<uint8_t*>(value_cache.data()), span,
+              y.data() + position * heads.heads * heads.size, rows, heads.heads, heads.kv_heads,
+              heads.size, kContext, heads.rotary_pairs, static_cast<size_t>(heads.pairing), kScale,
+              group, groups_);
     }
   }
 
+  kernels::Attention* kernel_;
   const Sequence& sequence_;
   size_t groups_;
 };
 
-void for_each_sequence(const std::function<void(const Sequence&)>& body) {
-  skip_without_kernels();
-  for (const Heads& heads : kSampleHeads) {
-    const check::Context context(text(heads.heads, " heads of ", heads.size));
-    body(Sequence(heads, RandomTensors(1)));
-  }
+void for_each_sequence(const std::function<void(kernels::Attention*, const Sequence&)>& body) {
+  for_each_instruction_set([&body](const KernelLibrary& library) {
+    for (const Heads& heads : kSampleHeads) {
+      const check::Context context(text(heads.heads, " heads of ", heads.size));
+      body(library.find<kernels::Attention>("attention"), Sequence(heads, RandomTensors(1)));
+    }
+  });
 }
 
 TEST(attention_matches_the_reference) {
-  for_each_sequence([](const Sequence& sequence) {
-    KernelRun run(sequence, 1);
+  for_each_sequence([](kernels::Attention* kernel, const Sequence& sequence) {
+    KernelRun run(kernel, sequence, 1);
     run.batch(0, kTokens, kTokens);
     CHECK_CLOSE(run.y, sequence.reference(), 1e-5);
   });
 }
 
 TEST(batches_give_the_same_bits_as_single_tokens) {
-  for_each_sequence([](const Sequence& sequence) {
-    KernelRun stepwise(sequence, 2);
+  for_each_sequence([](kernels::Attention* kernel, const Sequence& sequence) {
+    KernelRun stepwise(kernel, sequence, 2);
     for (int32_t position = 0; position < kTokens; ++position) {
       stepwise.step(position);
     }
     // The last batch's padding reaches past the context.
-    KernelRun batched(sequence, 5);
+    KernelRun batched(kernel, sequence, 5);
     batched.batch(0, 3, 128);
     batched.batch(3, 128, 128);
     batched.batch(131, kTokens - 131, 128);
@@ -140,8 +140,8 @@ TEST(batches_give_the_same_bits_as_single_tokens) {
 }
 
 TEST(padding_rows_reach_neither_the_output_nor_the_caches) {
-  for_each_sequence([](const Sequence& sequence) {
-    KernelRun run(sequence, 3);
+  for_each_sequence([](kernels::Attention* kernel, const Sequence& sequence) {
+    KernelRun run(kernel, sequence, 3);
     run.batch(0, 5, 16);
     CHECK_EQ(std::ranges::count(run.y, kUntouched), (kTokens - 5) * sequence.queries.size(1));
     const int64_t stale = (kContext - 5) * sequence.keys.size(1);
@@ -152,5 +152,3 @@ TEST(padding_rows_reach_neither_the_output_nor_the_caches) {
 
 }  // namespace
 }  // namespace packlane::testing
-
-#endif

@@ -11,7 +11,6 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "passes/host.h"
 
 extern char** environ;  // NOLINT(readability-redundant-declaration): macOS does not declare it
 
@@ -86,11 +85,11 @@ std::vector<std::byte> archived_bytes(const std::filesystem::path& archive,
 }
 
 Target tuned_target() {
-  const std::string name = "x86-64-v3";
-  if (std::ranges::count(TargetOptimizers::names(), name) == 0 || !host_can_run(name)) {
-    SKIP("this build or this CPU has no " + name + " kernels");
+  Target target = TargetOptimizers::find("host");
+  if (!target.tuned_kernels) {
+    SKIP("there are no tuned kernels for this CPU");
   }
-  return TargetOptimizers::find(name);
+  return target;
 }
 
 CompiledModule::CompiledModule(StableHloModule module, const Target& target)

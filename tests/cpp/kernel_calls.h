@@ -1,36 +1,54 @@
 // Calls the tuned kernels as a compiled module does: workgroup by workgroup, on plain buffers.
 #pragma once
 
-#include <tuned_formats.h>
+#include <dlfcn.h>
 
 #include <algorithm>
 #include <optional>
 
 #include "check.h"
 #include "kernels/abi.h"
+#include "packlane/passes/passes.h"
 #include "packlane/tensor/format.h"
-
-#define DECLARE_ENTRY_POINTS(name)                                          \
-  extern "C" packlane::kernels::PrepareRow packlane_##name##_prepare_row;   \
-  extern "C" packlane::kernels::PrepareRows packlane_##name##_prepare_rows; \
-  extern "C" packlane::kernels::Matvec packlane_##name##_matvec;            \
-  extern "C" packlane::kernels::Matmul packlane_##name##_matmul;            \
-  extern "C" packlane::kernels::Gather packlane_##name##_gather;
-PACKLANE_FOR_EACH_TUNED_FORMAT(DECLARE_ENTRY_POINTS)
-#undef DECLARE_ENTRY_POINTS
+#include "passes/host.h"
+#include "passes/tuned_support.h"
 
 namespace packlane::testing {
 
 /// What output buffers start as, so that a test can tell what a kernel left alone.
 inline constexpr float kUntouched = -12345;
 
-inline void skip_without_kernels() {
-#ifdef PACKLANE_HAS_KERNELS
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    return;
+/// The kernels of one instruction set.
+class KernelLibrary {
+ public:
+  explicit KernelLibrary(const std::string& instruction_set)
+      : handle_(dlopen(("kernels_" + instruction_set + ".so").c_str(), RTLD_NOW | RTLD_LOCAL)) {
+    CHECK(handle_ != nullptr);
   }
-#endif
-  SKIP("the tuned kernels need x86-64 with AVX2");
+
+  template <class Function>
+  [[nodiscard]] Function* find(const std::string& name) const {
+    void* address = dlsym(handle_, ("packlane_" + name).c_str());
+    CHECK(address != nullptr);
+    return reinterpret_cast<Function*>(address);
+  }
+
+ private:
+  void* handle_;
+};
+
+/// Runs `body` for each instruction set that this CPU has.
+inline void for_each_instruction_set(const std::function<void(const KernelLibrary&)>& body) {
+  if (!TargetOptimizers::find("host").tuned_kernels) {
+    SKIP("there are no tuned kernels for this CPU");
+  }
+  for (const std::string& name : TargetOptimizers::names()) {
+    const Target target = TargetOptimizers::find(name);
+    if (target.tuned_kernels && host_can_run(name)) {
+      const check::Context context(target.instruction_set);
+      body(KernelLibrary(target.instruction_set));
+    }
+  }
 }
 
 /// y = combine(rms_norm(x) * transpose(weight) + bias, other)
@@ -148,17 +166,22 @@ struct FormatKernels {
 
 /// Runs `body` for each registered format that has tuned kernels.
 inline void for_each_tuned_format(const std::function<void(const FormatKernels&)>& body) {
-  skip_without_kernels();
-#define ENTRY_POINTS(name)                                                                  \
-  {find_format(#name),       packlane_##name##_prepare_row, packlane_##name##_prepare_rows, \
-   packlane_##name##_matvec, packlane_##name##_matmul,      packlane_##name##_gather},
-  const std::vector<FormatKernels> table = {PACKLANE_FOR_EACH_TUNED_FORMAT(ENTRY_POINTS)};
-#undef ENTRY_POINTS
-  CHECK(!table.empty());
-  for (const FormatKernels& entry : table) {
-    const check::Context context(entry.format.name);
-    body(entry);
-  }
+  for_each_instruction_set([&body](const KernelLibrary& library) {
+    size_t count = 0;
+    for (const Format* format : all_formats()) {
+      const TensorSpec matrix = {{1, 256}, format->dtype};
+      if (const auto name = kernel_object_for(matrix.with_tensor_encoding(format->encoding))) {
+        const check::Context context(format->name);
+        body({*format, library.find<kernels::PrepareRow>(*name + "_prepare_row"),
+              library.find<kernels::PrepareRows>(*name + "_prepare_rows"),
+              library.find<kernels::Matvec>(*name + "_matvec"),
+              library.find<kernels::Matmul>(*name + "_matmul"),
+              library.find<kernels::Gather>(*name + "_gather")});
+        ++count;
+      }
+    }
+    CHECK(count > 0);
+  });
 }
 
 }  // namespace packlane::testing

@@ -81,10 +81,13 @@ std::string to_string(const Graph& graph);
 /// A graph that the passes are done with, and the decisions in it.
 class ResolvedComputeGraph {
  public:
-  explicit ResolvedComputeGraph(Graph graph, std::optional<std::string> target = std::nullopt);
+  explicit ResolvedComputeGraph(Graph graph, std::optional<std::string> target = std::nullopt,
+                                std::string instruction_set = {});
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
   [[nodiscard]] const std::optional<std::string>& target() const { return target_; }
+  /// Of the kernels that its tuned ops call.
+  [[nodiscard]] const std::string& instruction_set() const { return instruction_set_; }
   /// Nothing where nobody decided.
   [[nodiscard]] std::optional<BlockOrder> resolved_layout(const Edge& edge) const;
   [[nodiscard]] std::optional<std::string> backend_assignment(NodeId node) const;
@@ -92,6 +95,7 @@ class ResolvedComputeGraph {
  private:
   Graph graph_;
   std::optional<std::string> target_;
+  std::string instruction_set_;
 };
 
 }  // namespace packlane

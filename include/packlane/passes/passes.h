@@ -24,18 +24,20 @@ struct Target {
   std::string name;
   /// The order in which the target reads block-quantized matrices.
   std::optional<BlockOrder> feed_order = std::nullopt;
-  /// Whether ops go to the built-in x86-64-v3 kernels where those can take them.
+  /// Whether ops go to the built-in kernels where those can take them.
   bool tuned_kernels = false;
   /// Run after LLM fusion.
   GraphPasses passes = {};
   /// What `iree-compile` needs to be told about the device.
   std::vector<std::string> iree_flags = {};
+  /// Which build of the tuned kernels is linked.
+  std::string instruction_set = "avx2";
 
   /// The same device with plain StableHLO, which reads blocks in the order of the files.
   [[nodiscard]] Target portable() const;
 };
 
-/// The known targets. "generic" is built in, and on x86-64 Linux so is "x86-64-v3".
+/// The known targets. "generic" is built in, and so is one for each build of the tuned kernels.
 class TargetOptimizers {
  public:
   /// Adds a target for the rest of the process. Throws if its name is taken.
@@ -93,6 +95,7 @@ struct PassPipeline {
 
   std::optional<std::string> target;
   GraphPasses passes;
+  std::string instruction_set = {};
 
   /// `observe` sees the graph after each pass.
   [[nodiscard]] ResolvedComputeGraph run(Graph graph, const Observer& observe = nullptr) const;

@@ -7,13 +7,12 @@ namespace packlane::kernels::q4_0 {
 struct Format {
   static constexpr size_t kBlockElements = 32;
   static constexpr size_t kBlockBytes = 18;
-  using Group = CodeGroup<15>;
+  using Group = CodeGroup<15, 8>;
 
   PACKLANE_INLINE static Group unpack(TileBlock block, size_t /*index*/) {
     Group group = {};
     read_split_nibbles(block, 2, group.codes);
     group.scale[0] = block.half(0);
-    group.offset[0] = group.scale[0] * -8.0F;
     return group;
   }
 };

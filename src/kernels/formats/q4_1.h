@@ -7,7 +7,7 @@ namespace packlane::kernels::q4_1 {
 struct Format {
   static constexpr size_t kBlockElements = 32;
   static constexpr size_t kBlockBytes = 20;
-  using Group = CodeGroup<15>;
+  using Group = OffsetGroup<15>;
 
   PACKLANE_INLINE static Group unpack(TileBlock block, size_t /*index*/) {
     Group group = {};

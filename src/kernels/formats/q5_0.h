@@ -7,14 +7,13 @@ namespace packlane::kernels::q5_0 {
 struct Format {
   static constexpr size_t kBlockElements = 32;
   static constexpr size_t kBlockBytes = 22;
-  using Group = CodeGroup<31>;
+  using Group = CodeGroup<31, 16>;
 
   PACKLANE_INLINE static Group unpack(TileBlock block, size_t /*index*/) {
     Group group = {};
     read_split_nibbles(block, 6, group.codes);
     add_fifth_bits(block.word(2), group.codes);
     group.scale[0] = block.half(0);
-    group.offset[0] = group.scale[0] * -16.0F;
     return group;
   }
 };

@@ -7,7 +7,7 @@ namespace packlane::kernels::q5_k {
 struct Format {
   static constexpr size_t kBlockElements = 256;
   static constexpr size_t kBlockBytes = 176;
-  using Group = CodeGroup<31>;
+  using Group = OffsetGroup<31>;
 
   PACKLANE_INLINE static Group unpack(TileBlock block, size_t index) {
     Group group = {};

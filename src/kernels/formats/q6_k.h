@@ -7,7 +7,7 @@ namespace packlane::kernels::q6_k {
 struct Format {
   static constexpr size_t kBlockElements = 256;
   static constexpr size_t kBlockBytes = 210;
-  using Group = CodeGroup<63, 2>;
+  using Group = CodeGroup<63, 32, 2>;
 
   PACKLANE_INLINE static Group unpack(TileBlock block, size_t index) {
     Group group = {};
@@ -22,7 +22,6 @@ struct Format {
     for (size_t part = 0; part < 2; ++part) {
       const Ints scale = signed_byte(block.word(192 + index / 2 * 4), index % 2 * 2 + part);
       group.scale[part] = block.half(208) * to_floats(scale);
-      group.offset[part] = group.scale[part] * -32.0F;
     }
     return group;
   }

@@ -1,0 +1,225 @@
+// Causal attention of some query rows that share a KV head.
+//
+// Keys are visited in blocks at fixed positions with a running softmax, and every sum runs in one
+// order, so a row's result does not depend on the rows that it is computed with.
+#pragma once
+
+#include "kernels/common.h"
+
+namespace packlane::kernels {
+
+/// What each of the buffers below holds. Together they must fit a worker's stack of 128 KiB.
+inline constexpr size_t kQueryFloats = 4096;
+inline constexpr size_t kBlockFloats = 8192;
+inline constexpr size_t kMaxBlockKeys = 64;
+/// Rows whose sums, two vectors each, fit the registers.
+inline constexpr size_t kRegisterRows = kVectorRegisters * 3 / 8;
+inline constexpr size_t kMaxQueryRows = 60;
+
+struct HeadShape {
+  explicit HeadShape(size_t head_size)
+      : size(head_size),
+        padded_size(divide_up(size, kWideLanes) * kWideLanes),
+        block_keys(padded_size * kMaxBlockKeys <= kBlockFloats ? kMaxBlockKeys
+                                                               : kBlockFloats / kMaxHeadSize),
+        max_rows(smaller(kMaxQueryRows, kQueryFloats / padded_size)) {}
+
+  size_t size;
+  size_t padded_size;
+  size_t block_keys;
+  size_t max_rows;
+};
+
+/// The right side of a product, from floats [steps][stride].
+struct FloatBlock {
+  PACKLANE_INLINE WideFloats at(size_t step, size_t column) const {
+    return load<WideFloats>(values + step * stride + column);
+  }
+  PACKLANE_INLINE void fetch_ahead(size_t /*vectors*/) {}
+
+  const float* values;
+  size_t stride;
+};
+
+/// results [rows][width] = results * kept + factors [rows][steps] times a block [steps][width].
+/// Without `kept`, the results start at zero.
+struct BlockProduct {
+  const float* factors;
+  size_t factor_stride;
+  float* results;
+  size_t result_stride;
+  const float* kept;
+  size_t steps;
+  size_t width;
+
+  template <class Block>
+  void run(Block& block, size_t rows) const {
+    if (rows == 1) {
+      run_rows<1>(block);
+    } else if (rows == 2) {
+      run_rows<2>(block);
+    } else if (rows == 3) {
+      run_rows<3>(block);
+    } else if (rows == 4) {
+      run_rows<4>(block);
+    } else if constexpr (std::is_same_v<Block, FloatBlock>) {
+      run_rows<kRegisterRows>(block);
+    }
+  }
+
+ private:
+  template <size_t kRows, class Block>
+  __attribute__((noinline)) void run_rows(Block& block) const {
+    constexpr size_t kVectors = kRows * 2 <= kRegisterRows ? 4 : 2;
+    size_t column = 0;
+    for (; column + kVectors * kWideLanes <= width; column += kVectors * kWideLanes) {
+      run_tile<kRows, kVectors>(block, column);
+    }
+    for (; column < width; column += kWideLanes) {
+      run_tile<kRows, 1>(block, column);
+    }
+  }
+
+  template <size_t kRows, size_t kVectors, class Block>
+  PACKLANE_INLINE void run_tile(Block& block, size_t column) const {
+    WideFloats sums[kRows * kVectors];
+    const auto result = [&](size_t i) {
+      return results + i / kVectors * result_stride + column + i % kVectors * kWideLanes;
+    };
+    PACKLANE_UNROLL
+    for (size_t i = 0; i < kRows * kVectors; ++i) {
+      sums[i] = kept == nullptr ? WideFloats{} : load<WideFloats>(result(i)) * kept[i / kVectors];
+    }
+    Block source = block;
+    for (size_t step = 0; step < steps; ++step) {
+      source.fetch_ahead(kVectors);
+      WideFloats vectors[kVectors];
+      PACKLANE_UNROLL
+      for (size_t i = 0; i < kVectors; ++i) {
+        vectors[i] = source.at(step, column + i * kWideLanes);
+        keep_in_register(vectors[i]);
+      }
+      PACKLANE_UNROLL
+      for (size_t i = 0; i < kRows * kVectors; ++i) {
+        const auto factor = splat<WideFloats>(factors[i / kVectors * factor_stride + step]);
+        sums[i] = multiply_add(factor, vectors[i % kVectors], sums[i]);
+      }
+    }
+    block = source;
+    PACKLANE_UNROLL
+    for (size_t i = 0; i < kRows * kVectors; ++i) {
+      store(result(i), sums[i]);
+    }
+  }
+};
+
+/// Query rows with the state of their running softmax. For each block of keys, call `score` and
+/// then `mix`.
+class QueryRows {
+ public:
+  /// So few rows can take any kind of block. More take only a FloatBlock.
+  static constexpr size_t kFewRows = 4;
+
+  explicit QueryRows(const HeadShape& shape) : shape_(shape) {}
+
+  /// Adds a row that sees the first `visible` keys, which are no fewer than the row before sees.
+  /// Gives the place for its query, scaled so that scores are logarithms to base 2.
+  float* add(size_t visible) {
+    for (size_t i = 0; i < shape_.padded_size; i += kWideLanes) {
+      store(totals_ + count_ * shape_.padded_size + i, WideFloats{});
+    }
+    weight_sums_[count_] = WideFloats{};
+    peaks_[count_] = -3e38F;
+    visible_[count_] = visible;
+    return queries_ + count_++ * shape_.padded_size;
+  }
+
+  [[nodiscard]] size_t visible() const { return visible_[count_ - 1]; }
+
+  /// `keys` is [head size][keys of the block].
+  template <class Block>
+  void score(Block keys, size_t first_key) {
+    for_each_group(first_key, [&](size_t row, size_t rows, size_t seen) {
+      const size_t width = divide_up(seen, kWideLanes) * kWideLanes;
+      const BlockProduct product = {queries_ + row * shape_.padded_size,
+                                    shape_.padded_size,
+                                    weights_[row],
+                                    kMaxBlockKeys,
+                                    nullptr,
+                                    shape_.size,
+                                    width};
+      product.run(keys, rows);
+      for (size_t i = row; i < row + rows; ++i) {
+        weigh(i, first_key, width);
+      }
+    });
+  }
+
+  /// `values` is [keys of the block][padded head size].
+  template <class Block>
+  void mix(Block values, size_t first_key) {
+    for_each_group(first_key, [&](size_t row, size_t rows, size_t seen) {
+      const BlockProduct product = {
+          weights_[row],      kMaxBlockKeys, totals_ + row * shape_.padded_size,
+          shape_.padded_size, kept_ + row,   seen,
+          shape_.padded_size};
+      product.run(values, rows);
+    });
+  }
+
+  void write_result(size_t row, float* y) const {
+    const float inverse = 1.0F / sum_of_lanes(weight_sums_[row]);
+    for (size_t i = 0; i < shape_.size; i += kLanes) {
+      store(y + i, load<Floats>(totals_ + row * shape_.padded_size + i) * inverse);
+    }
+  }
+
+ private:
+  /// Visits rows in groups that a BlockProduct takes, with how many keys of the block they see.
+  template <class Visit>
+  PACKLANE_INLINE void for_each_group(size_t first_key, const Visit& visit) {
+    for (size_t row = 0; row < count_;) {
+      const size_t rows =
+          count_ - row >= kRegisterRows ? kRegisterRows : smaller(count_ - row, kFewRows);
+      if (const size_t visible = visible_[row + rows - 1]; visible > first_key) {
+        visit(row, rows, smaller(visible - first_key, shape_.block_keys));
+      }
+      row += rows;
+    }
+  }
+
+  /// Turns one row's scores into weights, and notes how much of its earlier totals is kept.
+  PACKLANE_INLINE void weigh(size_t row, size_t first_key, size_t width) {
+    float* weights = weights_[row];
+    for (size_t key = visible_[row] - smaller(first_key, visible_[row]); key < width; ++key) {
+      weights[key] = -__builtin_inff();
+    }
+    auto peaks = splat<WideFloats>(peaks_[row]);
+    for (size_t key = 0; key < width; key += kWideLanes) {
+      peaks = maximum(peaks, load<WideFloats>(weights + key));
+    }
+    const float peak = maximum_of_lanes(peaks);
+    kept_[row] = power_of_two(splat(peaks_[row] - peak))[0];
+    WideFloats sums = weight_sums_[row] * kept_[row];
+    for (size_t key = 0; key < width; key += kWideLanes) {
+      const WideFloats powers = power_of_two(load<WideFloats>(weights + key) - peak);
+      store(weights + key, powers);
+      sums += powers;
+    }
+    peaks_[row] = peak;
+    weight_sums_[row] = sums;
+  }
+
+  alignas(kCacheLine) float queries_[kQueryFloats];
+  float totals_[kQueryFloats];
+  /// Scores of the current block, then their weights.
+  float weights_[kMaxQueryRows][kMaxBlockKeys];
+  WideFloats weight_sums_[kMaxQueryRows];
+  float peaks_[kMaxQueryRows];
+  float kept_[kMaxQueryRows];
+  size_t visible_[kMaxQueryRows];
+  HeadShape shape_;
+  size_t count_ = 0;
+};
+
+}  // namespace packlane::kernels
