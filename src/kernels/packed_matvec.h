@@ -16,7 +16,7 @@ struct FreshGroup {
   PACKLANE_INLINE Floats scale(size_t /*vector*/, size_t part) const { return group.scale[part]; }
   PACKLANE_INLINE Floats offset(size_t /*vector*/, size_t part) const { return group.offset[part]; }
 
-  Group group;
+  const Group& group;
 };
 
 template <class Format>
@@ -25,7 +25,7 @@ void packed_matvec(const TiledWeight<Format>& weight, const ByteActivations* act
   using Group = typename Format::Group;
   using Form = MatvecForm<Group>;
   using Weight = TiledWeight<Format>;
-  constexpr size_t kGroupBytes = Weight::kTileBlockBytes / Weight::kBlockGroups;
+  constexpr size_t kBlockLines = divide_up(Weight::kTileBlockBytes, kCacheLine);
   const uint8_t* bytes = weight.tile(rows.first / kTileRows);
   for (size_t row = rows.first; row < rows.last; row += kTileRows) {
     const ByteActivations* x = activations;
@@ -34,9 +34,10 @@ void packed_matvec(const TiledWeight<Format>& weight, const ByteActivations* act
          bytes += Weight::kTileBlockBytes) {
       PACKLANE_UNROLL
       for (size_t group = 0; group < Weight::kBlockGroups; ++group) {
+        const Range lines = share(kBlockLines, 1, group, Weight::kBlockGroups);
         PACKLANE_UNROLL
-        for (size_t line = 0; line < kGroupBytes; line += kCacheLine) {
-          __builtin_prefetch(bytes + kPrefetchBytes + group * kGroupBytes + line);
+        for (size_t line = lines.first; line < lines.last; ++line) {
+          __builtin_prefetch(bytes + kPrefetchBytes + line * kCacheLine);
         }
         add_group<Group, Form, 1, 1>(FreshGroup<Group, Form>{weight.unpack(bytes, group)}, x++,
                                      totals);
