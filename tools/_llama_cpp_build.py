@@ -23,7 +23,7 @@ PACKAGE_VERSION = "0.3.38"
 COMMIT = "f5e6915c2"
 _PACKAGE_SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
 
-_PROGRAMS = ("llama-bench", "llama-quantize", "llama-perplexity")
+_PROGRAMS = ("llama-bench", "llama-quantize", "llama-perplexity", "llama-completion")
 _CMAKE_OPTIONS = (
     "-DCMAKE_BUILD_TYPE=Release",
     "-DGGML_NATIVE=ON",

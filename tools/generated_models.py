@@ -55,6 +55,8 @@ class GeneratedModel:
     """Exceptions to `weight_type`, as in `{"blk.1.attn_v": "Q6_K", "*.ffn_up": "F16"}`. First match wins."""
     tokenizer: bool = False
     """Adds the vocabulary and chat template of `tools.tiny_vocabulary`."""
+    vocabulary_file: Path | None = None
+    """A GGUF file whose vocabulary is copied instead."""
     seed: int = 0
 
 
@@ -145,7 +147,11 @@ def _add_metadata(writer: gguf.GGUFWriter, model: GeneratedModel) -> None:
         writer.add_rope_scaling_orig_ctx_len(model.rope_original_context)
     if model.rope_attention_factor is not None:
         writer.add_rope_scaling_attn_factors(model.rope_attention_factor)
-    if model.tokenizer:
+    if model.vocabulary_file:
+        for key, entry in gguf.GGUFReader(model.vocabulary_file).fields.items():
+            if key.startswith("tokenizer."):
+                writer.add_key_value(key, entry.contents(), *entry.types)
+    elif model.tokenizer:
         tiny_vocabulary.add_vocabulary(writer, model.vocabulary)
     else:
         writer.add_tokenizer_model("none")

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packlane._files import whole_file
-from tools._llama_cpp_build import COMMIT, PACKAGE, PACKAGE_VERSION, logits_program, programs
+from tools._llama_cpp_build import COMMIT, PACKAGE, PACKAGE_VERSION, folder, logits_program, programs
 from tools._process import output_of, run_tool
 
 VERSION = f"{COMMIT} (from {PACKAGE} {PACKAGE_VERSION})"
@@ -20,6 +20,12 @@ VERSION = f"{COMMIT} (from {PACKAGE} {PACKAGE_VERSION})"
 def build() -> Path:
     """Builds llama.cpp unless it is cached, and returns the folder of its programs."""
     return programs()
+
+
+def vocabulary_file(name: str) -> Path:
+    """One of the vocabularies that llama.cpp's own tests use."""
+    build()
+    return folder() / "source" / "models" / f"ggml-vocab-{name}.gguf"
 
 
 def quantize(source: Path, output: Path, file_type: str) -> None:
@@ -57,8 +63,8 @@ def logits(
     """
     ids = [str(token) for token in tokens]
     attention = "f32" if f32_attention else "default"
-    with tempfile.TemporaryDirectory() as folder:
-        output = Path(folder) / "logits.f32"
+    with tempfile.TemporaryDirectory() as scratch:
+        output = Path(scratch) / "logits.f32"
         output_of([logits_program(), model, output, threads, attention], stdin=" ".join(ids))
         return np.fromfile(output, np.float32).reshape(len(ids), -1)
 

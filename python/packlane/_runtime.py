@@ -4,7 +4,7 @@ import functools
 import mmap
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,11 +44,14 @@ class Runtime:
     ) -> None:
         """`entry_points` and `tensors` are as in a manifest."""
         self._module_path = module
-        self._archive_path = archive
         self._device = _cpu_device(threads)
+        # IREE imports an argument only from writable memory. Nothing writes, so pages stay shared.
+        self._archive = _map(
+            archive, writable=any(entry["weight_arguments"] for entry in entry_points.values())
+        )
         self._parameters = iree.ParameterIndex()
         with _explaining_iree_errors(archive):
-            self._parameters.load(str(archive), format="irpa")
+            self._parameters.load_from_file_handle(iree.FileHandle.wrap_memory(self._archive), "irpa")
         with _explaining_iree_errors(module):
             program = iree.VmModule.mmap(_INSTANCE, str(module))
             provider = self._parameters.create_provider(scope="model")
@@ -93,19 +96,22 @@ class Runtime:
         zeros = np.zeros(shape, numpy_type)
         return self._device.allocator.allocate_buffer_copy(_MEMORY, _USAGE, self._device, zeros, element)
 
-    @functools.cached_property
-    def _writable_archive(self) -> memoryview:
-        """IREE imports only writable memory. Nothing writes, so the pages stay shared."""
-        with self._archive_path.open("rb") as file:
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
-
     def _mapped_weight(self, entry: Any, layout: Mapping[str, Any]) -> Any:
         _, offset = entry.file_storage
-        stored = self._writable_archive[offset : offset + entry.length]
+        stored = self._archive[offset : offset + entry.length]
         buffer = self._device.allocator.import_host_allocation(stored, _MEMORY, _USAGE)
         if layout["kind"] == "Dense":
             return iree.HalBufferView(buffer, layout["shape"], _ELEMENTS[layout["dtype"]][1])
         return iree.HalBufferView(buffer, [entry.length], iree.HalElementType.INT_8)
+
+
+def _map(path: Path, *, writable: bool) -> memoryview:
+    with path.open("rb") as file:
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY if writable else mmap.ACCESS_READ)
+    # Every token walks all the weights, and with small pages a tenth of that goes to page tables.
+    with suppress(OSError):
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(mapping)
 
 
 @functools.cache

@@ -59,6 +59,7 @@ OutputFile::OutputFile(std::string path)
   if (file_ == nullptr) {
     fail_to_write();
   }
+  std::setvbuf(file_, buffer_.data(), _IOFBF, buffer_.size());
 }
 
 OutputFile::~OutputFile() {

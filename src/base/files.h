@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace packlane {
 
@@ -40,6 +41,8 @@ class OutputFile {
 
   std::string path_;
   std::string draft_path_;
+  /// A file that is written in whole huge pages can be mapped with them.
+  std::vector<char> buffer_ = std::vector<char>(size_t{2} << 20);
   std::FILE* file_;
   size_t size_ = 0;
 };
