@@ -1,7 +1,6 @@
 """What a user sees of a whole process: how long its first output takes, and its memory."""
 
 import os
-import re
 import subprocess
 import tempfile
 import time
@@ -10,11 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from tools import llama_cpp
 from tools._process import PACKLANE, Command, failure
 
 _CONTEXT = 4096
-_SAMPLING_SECONDS = 0.02
+_SAMPLING_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -72,14 +73,9 @@ def _observe(command: Command) -> Usage:
 def _peak_private(run: "subprocess.Popen[bytes]") -> int:
     peak = 0
     while run.returncode is None:
-        with suppress(OSError):  # A process or a thread may end at any moment.
-            peak = max(peak, _private_bytes(str(run.pid)))
+        with suppress(psutil.Error):  # A process may end at any moment.
+            parent = psutil.Process(run.pid)
+            sizes = [process.memory_info() for process in (parent, *parent.children(recursive=True))]
+            peak = max(peak, sum(size.rss - size.shared for size in sizes))
         time.sleep(_SAMPLING_SECONDS)
     return peak
-
-
-def _private_bytes(pid: str) -> int:
-    process = Path("/proc") / pid
-    own = re.search(r"RssAnon:\s*(\d+)", (process / "status").read_text())
-    children = " ".join(path.read_text() for path in process.glob("task/*/children")).split()
-    return (int(own[1]) * 1024 if own else 0) + sum(map(_private_bytes, children))

@@ -80,11 +80,11 @@ class Model:
     def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
         manifest = bundle.manifest
         _check_machine(bundle)
-        # The tokenizer takes as long to load as all the rest.
-        loader = ThreadPoolExecutor(1)
-        self._tokenizer = loader.submit(bundle.load_tokenizer)
-        loader.shutdown(wait=False)
-        from ._runtime import Runtime
+        # Both take long to load. The tokenizer's temporaries are gone before the KV cache is made.
+        with ThreadPoolExecutor(1) as loader:
+            self._tokenizer = loader.submit(bundle.load_tokenizer)
+            from ._runtime import Runtime
+        _core.release_free_memory()
 
         entries = manifest["entry_points"]
         self.context_length: int = manifest["context"]
@@ -142,13 +142,12 @@ class Model:
             return logits
         for position in range(0, len(tokens), self._batch):
             batch = tokens[position : position + self._batch]
-            hidden = self._runtime.call("prefill", [batch, [position, len(batch)]])[1][: len(batch)]
+            _, *hidden = self._runtime.call("prefill", [batch, [position, len(batch)]])
             for first in range(0, len(batch), self._head_rows):
-                rows = hidden[first : first + self._head_rows]
-                start = position + first
-                logits[start : start + len(rows)] = self._runtime.call("head", [rows, [0, len(rows)]])[0][
-                    : len(rows)
-                ]
+                count = min(self._head_rows, len(batch) - first)
+                rows = [state[first : first + count] for state in hidden]
+                (head,) = self._runtime.call("head", [*rows, [0, count]])
+                logits[position + first :][:count] = head[:count]
         return logits
 
     def _take_cache(self) -> None:

@@ -17,11 +17,11 @@ import tokenizers
 
 from . import _pretokenizers
 from ._fields import Fields
+from ._merges import Merge, usable_merges
 from ._progress import note
 from ._tokenizer import SPACE_MARK, TextSettings
 
 T = TypeVar("T")
-Merge = tuple[str, str]
 
 NFC_KEY = "tokenizer.ggml.normalizer.nfc"
 _MODEL = "tokenizer.ggml.model"
@@ -206,7 +206,7 @@ def _byte_level_bpe(vocabulary: _Vocabulary) -> _Scheme:
             "byte_level": True,
             "ignore_merges": pre_tokenizer.whole_words_first,
             "vocab": vocabulary.ids,
-            "merges": _listed_merges(vocabulary),
+            "merges": usable_merges(_listed_merges(vocabulary)),
         },
     }
     return _Scheme(stages, byte_level=True, adds_bos=pre_tokenizer.adds_bos, default_bos=11, default_eos=11)
@@ -260,7 +260,7 @@ def _sentencepiece(vocabulary: _Vocabulary) -> _Scheme:
             "byte_fallback": spells_every_byte,
             "unk_token": vocabulary.tokens[vocabulary.role("unknown") or 0],
             "vocab": ids,
-            "merges": _merges_by_score(vocabulary),
+            "merges": usable_merges(_merges_by_score(vocabulary)),
         },
     }
     return _Scheme(stages, byte_level=False, adds_bos=True, default_bos=1, default_eos=2)

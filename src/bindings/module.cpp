@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include "bindings/bindings.h"
 #include "irpa/layout_facts.h"
 #include "packlane/base/error.h"
@@ -47,4 +49,9 @@ NB_MODULE(_core, module) {  // NOLINT: the macro is nanobind's
   bind_files(module);
   bind_generation(module);
   bind_pipeline(module);
+  module.def("release_free_memory", [] {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+  });
 }

@@ -29,14 +29,14 @@ SelfAttention::SelfAttention(Weights& weights, const std::string& prefix, int64_
       value_(weights, prefix + "attn_v", settings.kv_heads * settings.head_size, width),
       output_(weights, prefix + "attn_output", width, settings.heads * settings.head_size) {}
 
-Tensor SelfAttention::operator()(const Tensor& x, const RotaryAngles& angles, const Tensor& span,
-                                 KvCache& cache) const {
+Tensor SelfAttention::attend(const Tensor& x, const RotaryAngles& angles, const Tensor& span,
+                             KvCache& cache) const {
   Tensor queries = query_(x);
   Tensor keys = key_(x);
   const Tensor values = value_(x);
   queries = rotary(queries, angles, settings_.head_size);
   keys = rotary(keys, angles, settings_.head_size);
-  return output_(attention(queries, keys, values, cache, span, settings_.scale));
+  return attention(queries, keys, values, cache, span, settings_.scale);
 }
 
 GatedFeedForward::GatedFeedForward(Weights& weights, const std::string& prefix, int64_t width,

@@ -44,8 +44,9 @@ class SelfAttention {
  public:
   SelfAttention(Weights& weights, const std::string& prefix, int64_t width,
                 const AttentionSettings& settings);
-  Tensor operator()(const Tensor& x, const RotaryAngles& angles, const Tensor& span,
-                    KvCache& cache) const;
+  Tensor attend(const Tensor& x, const RotaryAngles& angles, const Tensor& span,
+                KvCache& cache) const;
+  [[nodiscard]] Tensor project(const Tensor& attended) const { return output_(attended); }
 
  private:
   AttentionSettings settings_;

@@ -29,6 +29,8 @@ struct DecoderShape {
   int64_t head_size = 0;
   int64_t vocabulary = 0;
   int64_t trained_context = 0;
+  /// Of each tensor that `Decoder::hidden` gives.
+  std::vector<int64_t> hidden_widths;
 };
 
 class Decoder {
@@ -36,11 +38,11 @@ class Decoder {
   virtual ~Decoder() = default;
 
   [[nodiscard]] virtual const DecoderShape& shape() const = 0;
-  /// From i32 [rows] to [rows, width], before the output norm. There is one cache for each layer.
-  [[nodiscard]] virtual Tensor hidden(const Tensor& tokens, const Tensor& span,
-                                      std::vector<KvCache>& caches) const = 0;
-  /// The output norm and the head: from [rows, width] to [rows, vocabulary].
-  [[nodiscard]] virtual Tensor logits(const Tensor& hidden) const = 0;
+  /// From i32 [rows] to the last op that mixes rows. There is one cache for each layer.
+  [[nodiscard]] virtual Tensors hidden(const Tensor& tokens, const Tensor& span,
+                                       std::vector<KvCache>& caches) const = 0;
+  /// The rest, to [rows, vocabulary]. It works row by row, so a prompt needs it only once.
+  [[nodiscard]] virtual Tensor logits(const Tensors& hidden) const = 0;
 };
 
 /// Refuses a model with any tensor or key that would be ignored although it changes the result.

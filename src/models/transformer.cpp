@@ -10,6 +10,12 @@ namespace packlane::models {
 namespace {
 
 struct TransformerLayer {
+  /// All that follows the attention.
+  [[nodiscard]] Tensor finish(const Tensor& input, const Tensor& attended) const {
+    const Tensor x = input + attention.project(attended);
+    return x + feed_forward(feed_forward_norm(x));
+  }
+
   RmsNorm attention_norm;
   SelfAttention attention;
   RmsNorm feed_forward_norm;
@@ -46,27 +52,31 @@ class Transformer final : public Decoder {
                .kv_heads = model.attention.kv_heads,
                .head_size = model.attention.head_size,
                .vocabulary = embedding_.size(0),
-               .trained_context = model.trained_context} {}
+               .trained_context = model.trained_context,
+               .hidden_widths = {model.width, model.attention.heads * model.attention.head_size}} {}
 
   [[nodiscard]] const DecoderShape& shape() const override { return shape_; }
 
-  [[nodiscard]] Tensor hidden(const Tensor& tokens, const Tensor& span,
-                              std::vector<KvCache>& caches) const override {
+  [[nodiscard]] Tensors hidden(const Tensor& tokens, const Tensor& span,
+                               std::vector<KvCache>& caches) const override {
     if (caches.size() != layers_.size()) {
       fail("a model of ", layers_.size(), " layers cannot run with ", caches.size(), " caches");
     }
     Tensor x = gather(embedding_, valid_rows(tokens, span));
     const RotaryAngles angles = rope_.angles(tokens.size(0), span);
-    for (size_t index = 0; index < layers_.size(); ++index) {
+    for (size_t index = 0;; ++index) {
       const TransformerLayer& layer = layers_[index];
-      x = x + layer.attention(layer.attention_norm(x), angles, span, caches[index]);
-      x = x + layer.feed_forward(layer.feed_forward_norm(x));
+      const Tensor attended =
+          layer.attention.attend(layer.attention_norm(x), angles, span, caches[index]);
+      if (index + 1 == layers_.size()) {
+        return {x, attended};
+      }
+      x = layer.finish(x, attended);
     }
-    return x;
   }
 
-  [[nodiscard]] Tensor logits(const Tensor& hidden) const override {
-    return linear(output_norm_(hidden), head_);
+  [[nodiscard]] Tensor logits(const Tensors& hidden) const override {
+    return linear(output_norm_(layers_.back().finish(hidden[0], hidden[1])), head_);
   }
 
  private:

@@ -97,14 +97,14 @@ int64_t ModelProgram::cache_bytes(int64_t context) const {
   return 2 * shape().layers * cache_spec(context).stored_bytes();
 }
 
-Tensor ModelProgram::run_layers(Trace& trace, const Tensor& tokens, const Tensor& span) const {
+Tensors ModelProgram::run_layers(Trace& trace, const Tensor& tokens, const Tensor& span) const {
   std::vector<KvCache> before;
   for (int64_t layer = 0; layer < shape().layers; ++layer) {
     before.push_back({trace.state(text("blk.", layer, ".key_cache"), cache_spec(context_)),
                       trace.state(text("blk.", layer, ".value_cache"), cache_spec(context_))});
   }
   std::vector<KvCache> after = before;
-  Tensor hidden = decoder_->hidden(tokens, span, after);
+  Tensors hidden = decoder_->hidden(tokens, span, after);
   for (size_t layer = 0; layer < before.size(); ++layer) {
     trace.update(before[layer].keys, after[layer].keys);
     trace.update(before[layer].values, after[layer].values);
@@ -116,9 +116,14 @@ Graph ModelProgram::prefill(int64_t rows) const {
   Trace trace("prefill");
   const Tensor tokens = integer_input(trace, "tokens", rows);
   const Tensor span = integer_input(trace, "span", 2);
-  const Tensor hidden = run_layers(trace, tokens, span);
-  const Tensor last_row = gather(hidden, slice(span, 0, 1, 2) - 1);
-  return build_graph(trace.finish({decoder_->logits(last_row), hidden}));
+  Tensors outputs = run_layers(trace, tokens, span);
+  const Tensor last = slice(span, 0, 1, 2) - 1;
+  Tensors last_rows;
+  for (const Tensor& hidden : outputs) {
+    last_rows.push_back(gather(hidden, last));
+  }
+  outputs.insert(outputs.begin(), decoder_->logits(last_rows));
+  return build_graph(trace.finish(outputs));
 }
 
 Graph ModelProgram::decode() const {
@@ -130,10 +135,16 @@ Graph ModelProgram::decode() const {
 
 Graph ModelProgram::head() const {
   Trace trace("head");
-  const TensorSpec rows = {{std::min(kHeadRows, batch_tokens()), shape().width}};
-  const Tensor hidden = trace.input(rows.with_identity("hidden"));
+  Tensors hidden;
+  for (const int64_t width : shape().hidden_widths) {
+    const TensorSpec rows = {{std::min(kHeadRows, batch_tokens()), width}};
+    hidden.push_back(trace.input(rows.with_identity(text("hidden.", hidden.size()))));
+  }
   const Tensor span = integer_input(trace, "span", 2);
-  return build_graph(trace.finish({decoder_->logits(valid_rows(hidden, span))}));
+  for (Tensor& rows : hidden) {
+    rows = valid_rows(rows, span);
+  }
+  return build_graph(trace.finish({decoder_->logits(hidden)}));
 }
 
 ResolvedComputeGraph ModelProgram::resolve(Graph graph) const {

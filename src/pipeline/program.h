@@ -30,18 +30,18 @@ class ModelProgram {
   /// The size of the KV cache if the context had another length.
   [[nodiscard]] int64_t cache_bytes(int64_t context) const;
 
-  /// (tokens [rows], span) to (logits of the last valid row [1, vocabulary], hidden [rows, width])
+  /// (tokens [rows], span) to (logits of the last valid row [1, vocabulary], hidden states...)
   [[nodiscard]] Graph prefill(int64_t rows) const;
   /// (token [1], span) to logits [1, vocabulary]
   [[nodiscard]] Graph decode() const;
-  /// (hidden [rows, width], span) to logits [rows, vocabulary]
+  /// (hidden states..., span) to logits [rows, vocabulary]
   [[nodiscard]] Graph head() const;
 
   [[nodiscard]] ResolvedComputeGraph resolve(Graph graph) const;
 
  private:
   [[nodiscard]] TensorSpec cache_spec(int64_t context) const;
-  Tensor run_layers(Trace& trace, const Tensor& tokens, const Tensor& span) const;
+  Tensors run_layers(Trace& trace, const Tensor& tokens, const Tensor& span) const;
 
   CompileOptions options_;
   Target target_;

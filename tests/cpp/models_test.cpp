@@ -118,7 +118,7 @@ Tensor logits_of(const TinyModel& model, int32_t rows = 8) {
     std::vector<int32_t> batch(rows, 1);
     std::copy_n(kTokens.begin() + position, count, batch.begin());
     const Tensor span({2}, std::vector<int32_t>{position, count});
-    const Tensor hidden = decoder->hidden(Tensor({rows}, batch), span, caches);
+    const Tensors hidden = decoder->hidden(Tensor({rows}, batch), span, caches);
     parts.push_back(slice(decoder->logits(hidden), 0, 0, count));
   }
   return concat(parts, 0);

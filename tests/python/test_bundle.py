@@ -69,7 +69,7 @@ def test_iree_run_module_runs_the_bundle(chat, chat_bundle, tmp_path):
         "iree-run-module",
         *("--module=model.vmfb", "--parameters=model=model.irpa", "--function=prefill"),
         *(f"--input=@{tmp_path / 'tokens.npy'}", f"--input=2xi32=0 {count}"),
-        *(f"--output=@{tmp_path / 'logits.npy'}", "--output="),
+        *(f"--output=@{tmp_path / 'logits.npy'}", "--output=", "--output="),
         cwd=chat_bundle,
     )
     expected = packlane.load(chat_bundle).logits(chat.tokens)[count - 1 : count]
