@@ -2,139 +2,105 @@
 
 import argparse
 import importlib.metadata
-import json
 import os
 import statistics
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
-import gguf
+from packlane import _core, _progress
+from tools import _chart, _cpu, _markdown, _whole_runs, benchmark_models, llama_cpp
+from tools._process import run_tool
+from tools._speed import Comparison, Workload, compare
 
-from packlane import _progress
-from tools import _cpu, _markdown, _startup_times, benchmark_models, llama_cpp
-from tools._process import PACKLANE, output_of, run_tool
-
-_PACKLANE, _FLASH_ON, _FLASH_OFF = _CONTENDERS = ("packlane", "on", "off")
-_NOTABLE_FEATURES = ("avx2", "avx_vnni", "avx512f", "avx512_vnni", "amx_int8", "asimddp", "i8mm", "sve")
-
-
-@dataclass(frozen=True)
-class Workload:
-    model: Path
-    threads: int
-    depth: int
-    prompt_tokens: int
-    generated_tokens: int
-    repetitions: int
+_PARTS = ("speed", "depth", "start", "large")
+_DEPTH = 4096
+_SHORT_PROMPT = "What is the capital of France?"
+# Several whole batches.
+_LONG_PROMPT = " ".join([_SHORT_PROMPT] * 100)
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """One test's tokens per second, a figure for each round."""
-
-    workload: Workload
-    test: str
-    packlane: list[float]
-    llama_cpp: list[float]
-    flash_attention: str
-
-    @property
-    def ratio(self) -> float:
-        return statistics.median(self.packlane) / statistics.median(self.llama_cpp)
-
-
-def compare(workload: Workload, rounds: int) -> list[Comparison]:
-    """Each test is set against whichever llama.cpp setting has the better median in it."""
-    speeds: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    title = f"Timing {workload.model.stem} (threads {workload.threads}, depth {workload.depth})"
-    with _progress.step(title) as report:
-        for round_index in range(rounds):
-            for turn in range(len(_CONTENDERS)):
-                # The order rotates, so that a drift in the machine's speed favours nobody.
-                contender = _CONTENDERS[(round_index + turn) % len(_CONTENDERS)]
-                for row in _run(contender, workload):
-                    speeds[_test_name(row, workload.depth)][contender].append(row["avg_ts"])
-                report(round_index * len(_CONTENDERS) + turn + 1, rounds * len(_CONTENDERS))
-    comparisons = []
-    for test, by_contender in speeds.items():
-        _, best = max((statistics.median(by_contender[flash]), flash) for flash in (_FLASH_ON, _FLASH_OFF))
-        comparisons.append(Comparison(workload, test, by_contender[_PACKLANE], by_contender[best], best))
-    return comparisons
-
-
-def _run(contender: str, workload: Workload) -> list[dict[str, Any]]:
-    if contender != _PACKLANE:
-        return llama_cpp.bench(**vars(workload), flash_attention=contender == _FLASH_ON)
-    sizes = ["-p", str(workload.prompt_tokens), "-n", str(workload.generated_tokens)]
-    depth = ["-d", str(workload.depth)] if workload.depth else []
-    settings = ["-t", str(workload.threads), "-r", str(workload.repetitions), "-o", "json"]
-    return list(json.loads(output_of([*PACKLANE, "bench", "-m", workload.model, *sizes, *depth, *settings])))
-
-
-def _test_name(row: dict[str, Any], depth: int) -> str:
-    name = f"pp{row['n_prompt']}" if row["n_prompt"] else f"tg{row['n_gen']}"
-    return f"{name} @ d{depth}" if depth else name
-
-
-def _median_and_range(samples: list[float], decimals: int) -> str:
+def _spread(samples: Sequence[float], decimals: int) -> str:
     median, low, high = (f"{pick(samples):.{decimals}f}" for pick in (statistics.median, min, max))
-    return f"{median} ({low} to {high})"
+    return f"{median} ({low} to {high})" if len(samples) > 1 else median
 
 
 def _speed_table(comparisons: list[Comparison]) -> str:
-    rows = [
-        [
-            comparison.workload.model.stem,
-            str(comparison.workload.threads),
-            comparison.test,
-            _median_and_range(comparison.packlane, 1),
-            _median_and_range(comparison.llama_cpp, 1),
-            comparison.flash_attention,
-            f"{comparison.ratio:.2f}",
-        ]
-        for comparison in comparisons
-    ]
-    ratios = defaultdict(list)
+    by_test = defaultdict(list)
     for comparison in comparisons:
-        ratios[comparison.workload.threads, comparison.test].append(comparison.ratio)
-    rows += [
-        ["geometric mean", str(threads), test, "", "", "", f"{statistics.geometric_mean(values):.2f}"]
-        for (threads, test), values in ratios.items()
-        if len(values) > 1
+        by_test[comparison.test].append(comparison)
+    rows = []
+    for test, group in by_test.items():
+        for one in group:
+            speeds = [
+                _spread(samples, 0 if min(samples) > 99 else 1) for samples in (one.packlane, one.llama_cpp)
+            ]
+            share = "" if one.workload.depth else f"{one.share_of_limit():.0%}"
+            rows.append(
+                [test, one.workload.model.stem, *speeds, one.flash_attention, f"{one.ratio:.2f}", share]
+            )
+        if len(group) > 2:
+            mean = statistics.geometric_mean(one.ratio for one in group)
+            rows.append([test, "**geometric mean**", "", "", "", f"**{mean:.2f}**", ""])
+    bandwidth = _spread([one.limits.read_gb_per_second for one in comparisons], 1)
+    peak = _spread([one.limits.peak_int8_gops for one in comparisons], 0)
+    header = [
+        "Test",
+        "Model",
+        "Packlane, t/s",
+        "llama.cpp, t/s",
+        "Its flash attention",
+        "Ratio",
+        "Of the limit",
     ]
-    header = ["Model", "Threads", "Test", "Packlane, t/s", "llama.cpp, t/s", "Its flash attention", "Ratio"]
-    return _markdown.table(header, rows)
+    return (
+        f"Threads: {comparisons[0].workload.threads}. Read bandwidth: {bandwidth} GB/s. Peak int8 rate: {peak} GOPS.\n\n"
+        + _markdown.table(header, rows)
+    )
 
 
-def _startup_row(model: Path, threads: int, rounds: int) -> list[str]:
+def _start_rows(model: Path, threads: int, rounds: int) -> list[list[str]]:
+    programs = {"Packlane": _whole_runs.packlane_run, "llama.cpp": _whole_runs.llama_cpp_run}
+    seconds = defaultdict(list)
     with _progress.step(f"Timing the start of {model.stem}"):
-        compiles = [_startup_times.cold_compile_seconds(model) for _ in range(rounds)]
-        if not _has_tokenizer(model):
-            return [model.stem, _median_and_range(compiles, 1), "no tokenizer"]
         # The first run fills the bundle cache.
-        _, *starts = [_startup_times.first_output_seconds(model, threads) for _ in range(rounds + 1)]
-    return [model.stem, _median_and_range(compiles, 1), _median_and_range(starts, 2)]
+        _whole_runs.packlane_run(model, _SHORT_PROMPT, 1, threads)
+        memory = {name: run(model, _LONG_PROMPT, 32, threads) for name, run in programs.items()}
+        for _ in range(rounds):
+            for name, run in programs.items():
+                seconds[name].append(run(model, _SHORT_PROMPT, 1, threads).seconds)
+    return [
+        [
+            model.stem,
+            name,
+            _spread(seconds[name], 2),
+            _megabytes(usage.peak_resident),
+            _megabytes(usage.peak_private),
+        ]
+        for name, usage in memory.items()
+    ]
 
 
-def _has_tokenizer(model: Path) -> bool:
-    return gguf.Keys.Tokenizer.LIST in gguf.GGUFReader(model).fields
+def _compile_row(model: Path) -> list[str]:
+    with _progress.step(f"Timing a cold compile of {model.stem}"):
+        usage = _whole_runs.cold_compile(model)
+    return [
+        model.stem,
+        _megabytes(model.stat().st_size),
+        f"{usage.seconds:.1f}",
+        _megabytes(usage.peak_private),
+    ]
 
 
-def _installed_version(package: str) -> str:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return "(not installed as a package)"
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:.0f}"
 
 
 def _conditions(rounds: int, repetitions: int) -> str:
-    features = sorted(_cpu.features().intersection(_NOTABLE_FEATURES))
+    versions = [importlib.metadata.version(package) for package in ("packlane", "iree-base-runtime")]
     return (
-        f"- CPU: {', '.join([_cpu.name(), f'{os.cpu_count()} logical cores', *features])}\n"
-        f"- Packlane {_installed_version('packlane')} on IREE {_installed_version('iree-base-runtime')}\n"
+        f"- CPU: {_cpu.name()}, {os.cpu_count()} logical cores, target {_core.find_target('host').name}\n"
+        f"- Packlane {versions[0]} on IREE {versions[1]}\n"
         f"- llama.cpp {llama_cpp.VERSION}, native build, the faster of flash attention on and off\n"
         f"- Median (lowest to highest) of {rounds} rounds; a round's speed is the mean of {repetitions} runs"
     )
@@ -151,34 +117,62 @@ def _at_least(minimum: int) -> Callable[[str], int]:
 
 def _parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m tools.bench", description=__doc__)
-    benchmark_models.add_models_option(parser)
+    benchmark_models.add_models_option(parser, benchmark_models.ALL_MODELS)
     positive, count = _at_least(1), _at_least(0)
-    parser.add_argument("-t", "--threads", type=positive, nargs="+", default=[2], help="default: 2")
-    parser.add_argument("-d", "--depth", type=count, nargs="+", default=[0], help="tokens already cached")
+    parser.add_argument(
+        "--parts",
+        nargs="+",
+        choices=_PARTS,
+        default=_PARTS[:-1],
+        help="depth and start take the Q4_K_M models, if there are any; large compiles an 8B shape",
+    )
+    parser.add_argument("-t", "--threads", type=positive, nargs="+", default=[2, 1], help="default: 2 1")
     parser.add_argument("-p", "--prompt-tokens", type=count, default=512, help="default: %(default)s")
     parser.add_argument("-n", "--generated-tokens", type=count, default=128, help="default: %(default)s")
     parser.add_argument("--rounds", type=positive, default=3, help="default: %(default)s")
-    parser.add_argument("-r", "--repetitions", type=positive, default=3, help="a round; default: %(default)s")
-    parser.add_argument("--no-startup", action="store_true", help="skip the compile and first-token times")
+    parser.add_argument("-r", "--repetitions", type=positive, default=1, help="a round; default: %(default)s")
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the first table's ratios")
     return parser.parse_args()
 
 
 def main() -> None:
     options = _parse_options()
     models = [benchmark_models.model_path(name) for name in options.models]
+    few = [model for model in models if "Q4_K_M" in model.stem] or models
     llama_cpp.build()
-    workloads = [
-        Workload(model, threads, depth, options.prompt_tokens, options.generated_tokens, options.repetitions)
-        for model in models
-        for threads in options.threads
-        for depth in options.depth
-    ]
-    comparisons = [comparison for workload in workloads for comparison in compare(workload, options.rounds)]
-    print(_conditions(options.rounds, options.repetitions), _speed_table(comparisons), sep="\n\n", flush=True)
-    if not options.no_startup:
-        rows = [_startup_row(model, options.threads[0], options.rounds) for model in models]
-        header = ["Model", "Cold compile, s", "Cached start to first token, s"]
-        print("\n" + _markdown.table(header, rows))
+
+    def show(text: str) -> None:
+        print(text, end="\n\n", flush=True)
+
+    def race(chosen: list[Path], threads: int, depth: int) -> list[Comparison]:
+        sizes = options.prompt_tokens, options.generated_tokens, options.repetitions
+        workloads = [Workload(model, threads, depth, *sizes) for model in chosen]
+        comparisons = [one for workload in workloads for one in compare(workload, options.rounds)]
+        show(_speed_table(comparisons))
+        return comparisons
+
+    show(_conditions(options.rounds, options.repetitions))
+    if "speed" in options.parts:
+        first, *_ = [race(models, threads, 0) for threads in options.threads]
+        if options.chart:
+            ratios: dict[str, dict[str, float]] = defaultdict(dict)
+            for one in first:
+                ratios[one.test][one.workload.model.stem] = one.ratio
+            options.chart.write_text(_chart.ratio_chart(ratios))
+    if "depth" in options.parts:
+        race(few, options.threads[0], _DEPTH)
+    compiled = [benchmark_models.model_path(benchmark_models.LARGE_MODEL)] if "large" in options.parts else []
+    if "start" in options.parts:
+        rows = [row for model in few for row in _start_rows(model, options.threads[0], options.rounds)]
+        show(
+            _markdown.table(
+                ["Model", "Program", "First token, s", "Peak resident, MB", "Peak private, MB"], rows
+            )
+        )
+        compiled = few + compiled
+    if compiled:
+        header = ["Model", "File, MB", "Cold compile, s", "Peak private, MB"]
+        show(_markdown.table(header, [_compile_row(model) for model in compiled]))
 
 
 if __name__ == "__main__":

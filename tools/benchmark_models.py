@@ -52,11 +52,11 @@ _MIXES = {
 }
 
 
-def _generate_1b(mix: str, output: Path) -> None:
+def _generate(shape: str, mix: str, output: Path) -> None:
     """Random weights, which are as fast as real ones, with Llama 3's real vocabulary."""
     weight_type, exceptions = _MIXES[mix]
     model = dataclasses.replace(
-        generated_models.SHAPES["llama-3.2-1b"],
+        generated_models.SHAPES[shape],
         weight_type=weight_type,
         types=exceptions,
         vocabulary_file=llama_cpp.vocabulary_file("llama-bpe"),
@@ -64,11 +64,13 @@ def _generate_1b(mix: str, output: Path) -> None:
     generated_models.write_model(model, output)
 
 
-_GENERATED = {f"1b-{mix}": functools.partial(_generate_1b, mix) for mix in _MIXES}
+LARGE_MODEL = "8b-Q4_K_M"
+_GENERATED = {f"1b-{mix}": functools.partial(_generate, "llama-3.2-1b", mix) for mix in _MIXES}
 _RECIPES: dict[str, Callable[[Path], None]] = {
     "smollm2-135m-F16": _convert_smollm2,
     **_QUANTIZED_SMOLLM2,
     **_GENERATED,
+    LARGE_MODEL: functools.partial(_generate, "llama-3.1-8b", "Q4_K_M"),
 }
 
 REAL_MODELS = tuple(_QUANTIZED_SMOLLM2)

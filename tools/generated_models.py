@@ -76,6 +76,9 @@ SHAPES = {
         rope_freqs=True,
     ),
 }
+SHAPES["llama-3.1-8b"] = dataclasses.replace(
+    SHAPES["llama-3.2-1b"], width=4096, layers=32, head_size=128, feed_forward_width=14336, tied_head=False
+)
 
 
 @dataclass(frozen=True)

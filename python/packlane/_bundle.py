@@ -19,7 +19,7 @@ TOKENIZER = "tokenizer.json"
 
 _KEYS = {
     **dict.fromkeys(("architecture", "target", "kernels"), str),
-    **dict.fromkeys(("source", "iree", "options", "entry_points", "tensors", "files"), dict),
+    **dict.fromkeys(("source", "iree", "options", "entry_points", "kernel_work", "tensors", "files"), dict),
     "context": int,
     "report": list,
 }
@@ -61,6 +61,11 @@ class Bundle:
         """Those that compile the same module again."""
         options: CompileOptions = self.manifest["options"]
         return options
+
+    @property
+    def cache_bytes(self) -> int:
+        tensors = self.manifest["tensors"]
+        return sum(tensor["bytes"] for name, tensor in tensors.items() if name.endswith("_cache"))
 
     def load_tokenizer(self) -> Tokenizer:
         if TOKENIZER not in self.manifest["files"]:

@@ -68,6 +68,7 @@ def write_bundle(
         "report": compiled.report,
         "files": {path.relative_to(folder).as_posix(): path.stat().st_size for path in parts},
         "entry_points": compiled.module.entry_points(),
+        "kernel_work": compiled.module.kernel_work(),
         "text": text_settings,
         "tensors": compiled.module.tensors(),
     }

@@ -186,8 +186,7 @@ def _check_machine(bundle: Bundle) -> None:
     target = bundle.manifest["target"]
     if not _core.host_can_run(target):
         raise PacklaneError(f"{bundle.folder}: made for target {target}, which this machine cannot run")
-    tensors = bundle.manifest["tensors"]
-    cache = sum(tensor["bytes"] for name, tensor in tensors.items() if name.endswith("_cache"))
+    cache = bundle.cache_bytes
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if cache > memory:
         raise PacklaneError(

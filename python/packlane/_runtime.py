@@ -114,13 +114,17 @@ def _map(path: Path, *, writable: bool) -> memoryview:
     return memoryview(mapping)
 
 
-@functools.cache
-def _cpu_device(threads: int | None) -> Any:
+def thread_flag(threads: int | None) -> str:
     if threads is not None and not 1 <= threads <= MAX_THREADS:
         raise PacklaneError(f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}")
+    # 0 asks for one worker on each physical core.
+    return f"--task_topology_group_count={threads or 0}"
+
+
+@functools.cache
+def _cpu_device(threads: int | None) -> Any:
     with _flags_lock:
-        # 0 asks for one worker on each physical core.
-        iree.flags.parse_flags(f"--task_topology_group_count={threads or 0}")
+        iree.flags.parse_flags(thread_flag(threads))
         return iree._binding.create_hal_driver("local-task").create_default_device()
 
 

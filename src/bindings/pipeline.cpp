@@ -80,10 +80,23 @@ nb::dict entry_points_of(const StableHloModule& module) {
   return entries;
 }
 
+nb::dict kernel_work_of(const StableHloModule& module) {
+  nb::dict kernels;
+  for (const auto& [name, work] : module.kernel_work) {
+    nb::dict entry;
+    entry["description"] = work.description;
+    entry["weight_bytes"] = work.weight_bytes;
+    entry["weight_elements"] = work.weight_elements;
+    kernels[to_python(name)] = entry;
+  }
+  return kernels;
+}
+
 void bind_compiler(nb::module_& module) {
   nb::class_<StableHloModule>(module, "Module")
       .def_ro("iree_flags", &StableHloModule::iree_flags)
       .def("entry_points", entry_points_of)
+      .def("kernel_work", kernel_work_of)
       .def("tensors",
            [](const StableHloModule& self) {
              nb::dict tensors;

@@ -110,10 +110,14 @@ std::string Dispatch::executable(const std::string& name, int64_t groups_per_wor
               "        return\n      }\n    }\n  }\n");
 }
 
-SsaValues Dispatch::emit(std::string_view stem, int64_t groups_per_worker) {
+SsaValues Dispatch::emit(std::string_view stem, int64_t groups_per_worker,
+                         const std::optional<KernelWork>& work) {
   const std::string name = context_.module().symbol_for(
       executable("", groups_per_worker), text("packlane_", stem),
       [&](const std::string& symbol) { return executable(symbol, groups_per_worker); });
+  if (work) {
+    context_.module().note_work(name, *work);
+  }
   std::vector<std::string> operand_types;
   for (const SsaValue& operand : operands_) {
     operand_types.push_back(context_.type_of(operand.spec));

@@ -57,7 +57,8 @@ class Dispatch {
                   std::vector<Argument> arguments);
 
   /// Writes the dispatch. Gives the results in the order of the calls to `write` and `update`.
-  SsaValues emit(std::string_view stem, int64_t groups_per_worker);
+  SsaValues emit(std::string_view stem, int64_t groups_per_worker,
+                 const std::optional<KernelWork>& work = std::nullopt);
 
  private:
   Argument define(std::string_view operation, std::string_view type = "index");

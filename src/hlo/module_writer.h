@@ -26,6 +26,9 @@ class ModuleWriter {
                          const std::function<std::string(const std::string& name)>& define);
   /// The path by which the module links a kernel object.
   std::string link_object(const std::string& name);
+  void note_work(const std::string& kernel, KernelWork work) {
+    module_.kernel_work.emplace(kernel, std::move(work));
+  }
 
  private:
   struct Signature {

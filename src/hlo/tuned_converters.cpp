@@ -11,6 +11,7 @@
 #include "tensor/builtin_ops.h"
 #include "tensor/decoder_ops.h"
 #include "tensor/fused_linear.h"
+#include "tensor/storage.h"
 
 namespace packlane {
 namespace {
@@ -47,20 +48,29 @@ class LinearLowering {
 
   SsaValues emit() {
     int64_t scratch_bytes = 0;
-    int64_t weight_bytes = 0;
     for (const SsaValue& weight : linear_.weights) {
       const size_t bytes =
           kernels::prepared_row_bytes(FormatKernels(weight.spec).is_dense, columns_);
       scratch_bytes = std::max(scratch_bytes, static_cast<int64_t>(bytes));
-      weight_bytes += weight.spec.stored_bytes();
     }
     if (tokens_ == 1 && scratch_bytes <= kMaxScratchBytes) {
-      return emit_matvec(scratch_bytes, weight_bytes < kLargeMatvecBytes ? 1 : kBalancedGroups);
+      return emit_matvec(scratch_bytes,
+                         work().weight_bytes < kLargeMatvecBytes ? 1 : kBalancedGroups);
     }
     return emit_matmul();
   }
 
  private:
+  [[nodiscard]] KernelWork work() const {
+    KernelWork total = {std::string(node_.name())};
+    for (const SsaValue& weight : linear_.weights) {
+      total.description += text(" ", storage_name(weight.spec), " ", weight.spec.shape);
+      total.weight_bytes += weight.spec.stored_bytes();
+      total.weight_elements += element_count(weight.spec.shape);
+    }
+    return total;
+  }
+
   /// Each workgroup prepares the one row for itself, which is cheaper than another dispatch.
   SsaValues emit_matvec(int64_t scratch_bytes, int64_t groups_per_worker) {
     Dispatch dispatch(context_);
@@ -73,7 +83,7 @@ class LinearLowering {
       }
       return preparation.back();
     });
-    return dispatch.emit("matvec", groups_per_worker);
+    return dispatch.emit("matvec", groups_per_worker, work());
   }
 
   SsaValues emit_matmul() {
@@ -86,7 +96,7 @@ class LinearLowering {
                }
                return prepared.at(format.object);
              });
-    return dispatch.emit("matmul", kBalancedGroups);
+    return dispatch.emit("matmul", kBalancedGroups, work());
   }
 
   SsaValue emit_preparation(const FormatKernels& format) {

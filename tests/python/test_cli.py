@@ -184,3 +184,16 @@ def test_the_demo_falls_back_to_a_generated_model(monkeypatch, capfd):
     monkeypatch.setattr(demo._hub, "fetch_model", unreachable)
     demo.main()
     assert "agree with eager execution" in capfd.readouterr().out
+
+
+def test_the_profile_accounts_for_every_weight(chat, chat_bundle):
+    if json.loads((chat_bundle / "manifest.json").read_text())["kernels"] != "tuned":
+        pytest.skip("this machine has no tuned kernels")
+    profiles = json.loads(
+        output_of("bench", "-m", chat_bundle, "-p", "9", "-n", "4", "--profile", "-o", "json")
+    )
+    ops = profiles["one generated token"]
+    matrices = [tensor for tensor in gguf.GGUFReader(chat.model).tensors if len(tensor.shape) == 2]
+    assert sum(op["operations"] for op in ops) == 2 * sum(tensor.n_elements for tensor in matrices)
+    assert [op["calls"] for op in ops if op["op"] == "attention"] == [3]
+    assert all(op["seconds"] > 0 for op in profiles["one prompt batch"])

@@ -89,6 +89,14 @@ struct EntryPoint {
   TensorSpecs outputs = {};
 };
 
+/// What one call of a tuned product does.
+struct KernelWork {
+  /// "gated_linear Q4_K [8192, 2048] Q4_K [8192, 2048]"
+  std::string description;
+  int64_t weight_bytes = 0;
+  int64_t weight_elements = 0;
+};
+
 struct StableHloModule {
   std::string text;
   std::vector<EntryPoint> entry_points;
@@ -98,6 +106,8 @@ struct StableHloModule {
   std::map<std::string, TensorSpec> tensors;
   /// The objects that IREE must link, by the path that the text gives them.
   std::map<std::string, std::string_view> kernel_objects;
+  /// By the name that IREE's profiler shows.
+  std::map<std::string, KernelWork> kernel_work;
   /// What `iree-compile` needs for this text, besides the target's flags.
   std::vector<std::string> iree_flags;
 };

@@ -7,7 +7,7 @@ import typer
 
 from .. import _progress
 from .._errors import PacklaneError
-from . import building, reports, running
+from . import building, reports, running, timing
 
 app = typer.Typer(
     help="Compiles quantized GGUF models without unpacking their weights, and runs them.",
@@ -26,7 +26,7 @@ for command in (
     reports.verify,
     running.logits,
     running.tokenize,
-    running.bench,
+    timing.bench,
 ):
     app.command()(command)
 

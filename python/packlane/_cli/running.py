@@ -5,7 +5,7 @@ import re
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 from typer import Option
@@ -18,7 +18,6 @@ from .._model import Model, Reply
 from .._options import Sampling
 from .._tokenizer import Tokenizer
 from . import flags
-from .tables import print_table
 
 _USUAL = Sampling()
 
@@ -161,39 +160,3 @@ def tokenize(
     else:
         tokenizer = Tokenizer(*build_tokenizer(_core.GgufFile(path).metadata(), str(path)))
     print(json.dumps(tokenizer.encode(text, add_bos=not no_bos, parse_special=not no_parse_special)))
-
-
-def bench(
-    call: typer.Context,
-    model: flags.ModelPath = None,
-    hub_name: flags.HubName = None,
-    offline: flags.Offline = False,
-    prompt: Annotated[
-        int, Option("-p", "--n-prompt", min=0, max=flags.MAX_COUNT, help="Prompt tokens; 0 skips the test.")
-    ] = 512,
-    generated: Annotated[
-        int, Option("-n", "--n-gen", min=0, max=flags.MAX_COUNT, help="Generated tokens; 0 skips the test.")
-    ] = 128,
-    depth: Annotated[
-        int, Option("-d", "--n-depth", min=0, max=flags.MAX_COUNT, help="Tokens already in the cache.")
-    ] = 0,
-    repetitions: Annotated[int, Option("-r", "--repetitions", min=1)] = 5,
-    style: Annotated[Literal["md", "json"], Option("-o", "--output", case_sensitive=False)] = "md",
-    threads: flags.Threads = None,
-    target: flags.Target = None,
-    kernels: flags.KernelChoice = None,
-    profile: flags.Profile = None,
-) -> None:
-    """Measure prompt and generation speed, as llama-bench does."""
-    from .._bench import measure
-
-    path = flags.model_path(model, hub_name, offline)
-    options = flags.compile_options(call)
-    if not path.is_dir():
-        options["context"] = depth + max(prompt, generated, 1)
-    speeds = measure(_api.load(path, threads=threads, **options), prompt, generated, depth, repetitions)
-    if style == "json":
-        print(json.dumps([{"model_filename": str(path), **asdict(speed)} for speed in speeds], indent=2))
-    else:
-        rows = [[path.name, speed.test, f"{speed.avg_ts:.2f} ± {speed.stddev_ts:.2f}"] for speed in speeds]
-        print_table(["model", "test", "t/s"], rows)

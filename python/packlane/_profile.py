@@ -1,0 +1,80 @@
+"""Time for each op, from IREE's own benchmark tool and profiler."""
+
+import json
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from ._bundle import ARCHIVE, Bundle
+from ._cache import runnable_module
+from ._errors import PacklaneError
+from ._runtime import thread_flag
+
+_OPS_WITHOUT_WEIGHTS = re.compile(r"packlane_([a-z]+)_\d+")
+
+
+@dataclass
+class OpTime:
+    """Totals over one call of the function."""
+
+    op: str
+    calls: float = 0
+    seconds: float = 0
+    bytes_read: float = 0
+    """Of weights or of the KV cache."""
+    operations: float = 0
+
+
+def profile(
+    bundle: Bundle, tokens: int, position: int, threads: int | None, repetitions: int
+) -> list[OpTime]:
+    """One decode step, or one batch of up to `tokens`. The slowest op comes first."""
+    manifest = bundle.manifest
+    function = "decode" if tokens == 1 else "prefill"
+    entry = manifest["entry_points"][function]
+    if entry["weight_arguments"]:
+        raise PacklaneError(f"{bundle.folder}: cannot be profiled, as its weights are arguments")
+    rows = entry["inputs"][0]["shape"][0]
+    tokens = min(tokens, rows)
+    with tempfile.TemporaryDirectory() as folder:
+        trace = Path(folder) / "trace"
+        _iree_tool(
+            "iree-benchmark-module",
+            f"--module={runnable_module(bundle).absolute()}",
+            *(f"--parameters=model={ARCHIVE}", "--parameter_mode=preload", thread_flag(threads)),
+            *(f"--function={function}", f"--input={rows}xi32=1", f"--input=2xi32={position} {tokens}"),
+            f"--benchmark_min_time={repetitions}x",
+            *("--device_profiling_mode=host-execution", f"--device_profiling_output={trace}"),
+            folder=bundle.folder,
+        )
+        lines = _iree_tool("iree-profile", "dispatch", "--format=jsonl", str(trace), folder=bundle.folder)
+    kernels = [row for row in map(json.loads, lines.splitlines()) if row["type"] == "host_dispatch_group"]
+
+    times: dict[str, OpTime] = {}
+    for kernel in kernels:
+        work = manifest["kernel_work"].get(kernel["key"], {})
+        plain = _OPS_WITHOUT_WEIGHTS.fullmatch(kernel["key"])
+        op = work.get("description") or (plain[1] if plain else "compiled by IREE")
+        is_batched = "matmul" in kernel["key"]
+        if work and tokens > 1 and not is_batched:
+            op += ", last token"
+        time = times.setdefault(op, OpTime(op))
+        calls = kernel["count"] / repetitions
+        time.calls += calls
+        time.seconds += kernel["total_ns"] / repetitions / 1e9
+        time.bytes_read += calls * work.get("weight_bytes", 0)
+        time.operations += calls * 2 * work.get("weight_elements", 0) * (tokens if is_batched else 1)
+    if "attention" in times:
+        times["attention"].bytes_read = bundle.cache_bytes * (position + tokens) / manifest["context"]
+    return sorted(times.values(), key=lambda time: -time.seconds)
+
+
+def _iree_tool(name: str, *arguments: str, folder: Path) -> str:
+    program = str(files("iree._runtime_libs") / name)
+    result = subprocess.run([program, *arguments], cwd=folder, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        raise PacklaneError(f"{name} failed: {result.stderr.strip()[:400]}")
+    return result.stdout
