@@ -53,10 +53,8 @@ def _speed_table(comparisons: list[Comparison]) -> str:
         "Ratio",
         "Of the limit",
     ]
-    return (
-        f"Threads: {comparisons[0].workload.threads}. Read bandwidth: {bandwidth} GB/s. Peak int8 rate: {peak} GOPS.\n\n"
-        + _markdown.table(header, rows)
-    )
+    limits = f"Read bandwidth: {bandwidth} GB/s. Peak int8 rate: {peak} GOPS."
+    return f"Threads: {comparisons[0].workload.threads}. {limits}\n\n{_markdown.table(header, rows)}"
 
 
 def _start_rows(model: Path, threads: int, rounds: int) -> list[list[str]]:
