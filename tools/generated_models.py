@@ -20,6 +20,7 @@ from packlane._errors import PacklaneError
 from packlane._files import whole_file
 from tools import tiny_vocabulary
 from tools._process import run_tool
+from tools.ggml_types import declare_tensor, dequantize
 from tools.random_tensors import TYPE_NAMES, Bytes, RandomStream, random_matrix, row_bytes
 
 # Output deviations for an input of deviation 1. They keep attention far from uniform and the logits
@@ -111,7 +112,7 @@ def write_model(model: GeneratedModel, path: Path, *, expand_to_f32: bool = Fals
         for done, tensor in enumerate(tensors, start=1):
             data = tensor.generate(RandomStream(f"{model.seed}/{tensor.name}"))
             if expand_to_f32:
-                data = gguf.dequantize(data, gguf.GGMLQuantizationType[tensor.type_name]).view(np.uint8)
+                data = dequantize(data, tensor.type_name).view(np.uint8)
             writer.write_tensor_data(data)
             digest.update(data.data)
             report(done, len(tensors))
@@ -120,11 +121,10 @@ def write_model(model: GeneratedModel, path: Path, *, expand_to_f32: bool = Fals
 
 def _declare(writer: gguf.GGUFWriter, tensor: _Tensor, type_name: str) -> None:
     try:
-        byte_shape = (*tensor.shape[:-1], row_bytes(type_name, tensor.shape[-1]))
+        row_bytes(type_name, tensor.shape[-1])
     except PacklaneError as error:
         raise PacklaneError(f"{tensor.name}: {error}") from None
-    ggml_type = gguf.GGMLQuantizationType[type_name]
-    writer.add_tensor_info(tensor.name, byte_shape, np.dtype(np.uint8), math.prod(byte_shape), ggml_type)
+    declare_tensor(writer, tensor.name, tensor.shape, type_name)
 
 
 def _add_metadata(writer: gguf.GGUFWriter, model: GeneratedModel) -> None:

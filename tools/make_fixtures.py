@@ -125,6 +125,42 @@ CASES = {
             "blk.1.ffn_up": "Q5_0",
         },
     ),
+    "iq2_s_codebooks": GeneratedModel(
+        width=512,
+        heads=4,
+        head_size=64,
+        feed_forward_width=768,
+        vocabulary=93,
+        weight_type="IQ2_S",
+        types={
+            "*.attn_q": "IQ2_XXS",
+            "*.attn_k": "IQ3_XXS",
+            "*.attn_v": "IQ3_S",
+            "*.attn_output": "IQ4_NL",
+            "*.ffn_gate": "IQ1_S",
+            "blk.0.ffn_up": "IQ1_M",
+            "*.ffn_down": "IQ2_XS",
+            "output": "IQ4_XS",
+        },
+    ),
+    "q3_k_few_bits": GeneratedModel(
+        width=512,
+        heads=4,
+        head_size=64,
+        feed_forward_width=768,
+        vocabulary=87,
+        weight_type="Q3_K",
+        types={
+            "*.attn_q": "Q2_K",
+            "*.attn_k": "F8_E4M3",
+            "*.attn_v": "MXFP4",
+            "*.attn_output": "NVFP4",
+            "*.ffn_gate": "TQ1_0",
+            "blk.0.ffn_up": "Q1_0",
+            "*.ffn_down": "TQ2_0",
+            "output": "Q2_0",
+        },
+    ),
 }
 
 
@@ -161,10 +197,10 @@ def _make_fixture(name: str, folder: Path) -> list[str]:
     tokens = RandomStream(name).integers(case.vocabulary, _TOKEN_COUNT)
     # The table's ends are where a gather from padded tiles goes wrong.
     tokens[1:3] = case.vocabulary - 1, 0
-    logits = llama_cpp.logits(packed, tokens)
-    f32_logits = llama_cpp.logits(expanded, tokens, f32_attention=True)
+    logits = llama_cpp.logits(packed, tokens, threads=1)
+    f32_logits = llama_cpp.logits(expanded, tokens, f32_attention=True, threads=1)
 
-    exact = reference.logits(packed, tokens)
+    exact = reference.logits(expanded, tokens)
     f32_error = np.abs(f32_logits - exact).max()
     if not f32_error <= _REFERENCE_TOLERANCE:
         raise PacklaneError(f"{name}: llama.cpp in f32 and the reference disagree by {f32_error:.2g}")

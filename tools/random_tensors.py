@@ -12,11 +12,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import gguf
+import ml_dtypes
 import numpy as np
-from gguf import GGMLQuantizationType as GgmlType
 from numpy.typing import NDArray
 
 from packlane._errors import PacklaneError
+from tools.ggml_types import TYPES, dequantize
 
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float64]
@@ -74,6 +75,8 @@ def _write_nvfp4_scales(blocks: Bytes, values: Floats) -> None:
 class _ScaleFields:
     scale: FieldWriter
     minimum: FieldWriter | None = None
+    unit_deviation: float | None = None
+    """Stated for the types whose decoder needs llama.cpp, and measured for the others."""
 
 
 _SCALE_FIELDS = {
@@ -88,11 +91,13 @@ _SCALE_FIELDS = {
     "Q6_K": _ScaleFields(_f16_at(208)),
     "TQ1_0": _ScaleFields(_f16_at(52)),
     "TQ2_0": _ScaleFields(_f16_at(64)),
+    "Q1_0": _ScaleFields(_f16_at(0), unit_deviation=1.0),
+    "Q2_0": _ScaleFields(_f16_at(0), unit_deviation=math.sqrt(1.5)),
     "IQ1_M": _ScaleFields(_write_iq1_m_scale),
     "MXFP4": _ScaleFields(_write_mxfp4_scale),
     "NVFP4": _ScaleFields(_write_nvfp4_scales),
 }
-_FLOAT_TYPES = ("F32", "F16", "BF16")
+_FLOAT_TYPES = ("F32", "F16", "BF16", "F8_E4M3")
 
 TYPE_NAMES = (*_FLOAT_TYPES, *_SCALE_FIELDS)
 
@@ -100,7 +105,7 @@ TYPE_NAMES = (*_FLOAT_TYPES, *_SCALE_FIELDS)
 def row_bytes(type_name: str, columns: int) -> int:
     if type_name not in TYPE_NAMES:
         raise PacklaneError(f"cannot generate type {type_name}; choose from {', '.join(TYPE_NAMES)}")
-    block_size, block_bytes = gguf.GGML_QUANT_SIZES[GgmlType[type_name]]
+    block_size, block_bytes = TYPES[type_name].block_elements, TYPES[type_name].block_bytes
     if columns % block_size:
         raise PacklaneError(f"a row of {columns} does not divide into {type_name} blocks of {block_size}")
     return columns // block_size * block_bytes
@@ -120,12 +125,13 @@ def random_matrix(stream: RandomStream, type_name: str, rows: int, columns: int,
 def _random_floats(stream: RandomStream, type_name: str, count: int, deviation: float) -> Bytes:
     bound = deviation * math.sqrt(3)
     values = stream.uniform(-bound, bound, count).astype(np.float32)
-    return gguf.quantize(values, GgmlType[type_name]).view(np.uint8)
+    if type_name == "F8_E4M3":
+        return values.astype(ml_dtypes.float8_e4m3fn).view(np.uint8)
+    return gguf.quantize(values, gguf.GGMLQuantizationType[type_name]).view(np.uint8)
 
 
 def _random_codes(stream: RandomStream, type_name: str, count: int) -> Bytes:
-    _, block_bytes = gguf.GGML_QUANT_SIZES[GgmlType[type_name]]
-    return stream.bytes(row_bytes(type_name, count)).reshape(-1, block_bytes)
+    return stream.bytes(row_bytes(type_name, count)).reshape(-1, TYPES[type_name].block_bytes)
 
 
 def _random_blocks(stream: RandomStream, type_name: str, count: int, deviation: float) -> Bytes:
@@ -146,13 +152,15 @@ def _random_blocks(stream: RandomStream, type_name: str, count: int, deviation: 
 def _calibrate(type_name: str) -> tuple[float, float]:
     """For a scale of 1: the deviation of the values, and the minimum field that centres them."""
     fields = _SCALE_FIELDS[type_name]
+    if fields.unit_deviation:
+        return fields.unit_deviation, 0.0
     blocks = _random_codes(RandomStream(type_name), type_name, _CALIBRATION_ELEMENTS)
 
     def decode(scale: float, minimum: float) -> Floats:
         fields.scale(blocks, np.full(len(blocks), scale))
         if fields.minimum:
             fields.minimum(blocks, np.full(len(blocks), minimum))
-        return gguf.dequantize(blocks, GgmlType[type_name]).astype(np.float64).ravel()
+        return dequantize(blocks, type_name).astype(np.float64).ravel()
 
     minimum = -math.fsum(decode(1.0, 0.0)) / math.fsum(decode(0.0, 1.0)) if fields.minimum else 0.0
     values = decode(1.0, minimum)

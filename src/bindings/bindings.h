@@ -25,6 +25,7 @@ nb::str to_python(std::string_view text);
 nb::dict to_python(const TensorSpec& spec);
 
 void bind_files(nb::module_& module);
+void bind_formats(nb::module_& module);
 void bind_generation(nb::module_& module);
 void bind_pipeline(nb::module_& module);
 

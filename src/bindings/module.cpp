@@ -47,6 +47,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro is nanobind's
   nb::set_leak_warnings(false);
   nb::register_exception_translator(raise_packlane_error);
   bind_files(module);
+  bind_formats(module);
   bind_generation(module);
   bind_pipeline(module);
   module.def("release_free_memory", [] {

@@ -34,6 +34,12 @@ Tensor as_floats(const Tensor& codes) {
   return cast(codes, DType::kF32);
 }
 
+Tensor e4m3_magnitudes(const Tensor& bytes) {
+  const Tensor bits = bytes & 0x7f;
+  const Tensor normal = bitcast((bits << 20) + ((127 - 7) << 23), DType::kF32);
+  return select(less(bits, 8), as_floats(bits) * 0x1p-9, normal);
+}
+
 Tensor split_nibbles(const Blocks& blocks, int64_t offset) {
   return split_bits(blocks.bytes(offset, 16), 4, 2, 16);
 }

@@ -19,6 +19,9 @@ Format scaled_format(const std::string& name, int ggml_id, int64_t block_element
 
 Tensor as_floats(const Tensor& codes);
 
+/// f32: the low 7 bits of each byte as an E4M3 float, whose largest code counts as 480, not as NaN.
+Tensor e4m3_magnitudes(const Tensor& bytes);
+
 /// 32 codes in 16 bytes: byte j holds element j in its low half and element j + 16 in its high one.
 Tensor split_nibbles(const Blocks& blocks, int64_t offset);
 

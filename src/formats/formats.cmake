@@ -12,4 +12,25 @@ set(PACKLANE_FORMATS
     q4_k
     q5_k
     q6_k
+    q2_k
+    q3_k
+    iq4_nl
+    iq4_xs
+    iq3_s
+    iq3_xxs
+    iq2_s
+    iq2_xs
+    iq2_xxs
+    iq1_m
+    iq1_s
+    tq2_0
+    tq1_0
+    q2_0
+    q1_0
+    mxfp4
+    nvfp4
+    f8_e4m3
+    q8_1
+    q8_k
+    ternarypacked
 )

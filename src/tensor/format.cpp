@@ -5,6 +5,7 @@
 #include <deque>
 #include <mutex>
 
+#include "base/arithmetic.h"
 #include "base/text.h"
 #include "packlane/tensor/ops.h"
 #include "tensor/builtin_formats.h"
@@ -123,7 +124,11 @@ Tensor quantize(const Tensor& x, const Format& format) {
     }
     const TensorSpec spec = TensorSpec{x.shape()}.with_tensor_encoding(format.encoding);
     check_storage(spec);
-    const Tensor blocks = reshape(cast(x, DType::kF32), {-1, format.encoding.block_elements()});
+    // Only an encoding with a trailer may end in a part of a block.
+    const Tensor values = reshape(cast(x, DType::kF32), {-1});
+    const int64_t size = format.encoding.block_elements();
+    const int64_t missing = round_up(values.size(0), size) - values.size(0);
+    const Tensor blocks = reshape(pad(values, {0}, {missing}), {-1, size});
     return from_stored_bytes(format.encode(blocks), spec);
   });
 }
@@ -141,8 +146,13 @@ const Format* format_of(const TensorSpec& spec) {
 
 std::string storage_name(const TensorSpec& spec) {
   const TensorEncoding encoding = spec.stored_encoding();
-  const Format* format = encoding.is_dense() ? format_of(spec) : nullptr;
-  return format != nullptr ? format->name : encoding.name();
+  if (!encoding.is_dense()) {
+    return encoding.name();
+  }
+  std::string name(name_of(spec.dtype));
+  std::ranges::transform(name, name.begin(),
+                         [](unsigned char letter) { return std::toupper(letter); });
+  return name;
 }
 
 }  // namespace packlane

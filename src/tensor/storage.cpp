@@ -134,6 +134,18 @@ void check_storage(const TensorSpec& spec) {
   stored_byte_count(spec.shape, encoding, spec.stored_order());
 }
 
+void validate_codes(const TensorData& data) {
+  if (infer_tensor_encoding(data).is_dense()) {
+    return;
+  }
+  const Format* format = format_of(spec_of(data));
+  if (format != nullptr && format->validate) {
+    const std::span<const std::byte> bytes = data.bytes().view;
+    const int64_t size = std::ssize(bytes) - format->encoding.trailer_bytes();
+    format->validate(bytes.first(std::max<int64_t>(size, 0)));
+  }
+}
+
 bool reads_packed(const Op& op, const TensorSpecs& operands, const Attributes& attributes,
                   size_t operand) {
   return op.reads_packed != nullptr && op.reads_packed(operands, attributes, operand);

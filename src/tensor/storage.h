@@ -11,12 +11,14 @@ TensorSpec spec_of(const TensorData& data);
 StoredBlocks stored_blocks(const TensorData& data);
 /// Throws if the spec's shape, type, encoding and order cannot go together.
 void check_storage(const TensorSpec& spec);
+/// Throws if the data's format calls some of its codes invalid.
+void validate_codes(const TensorData& data);
 bool reads_packed(const Op& op, const TensorSpecs& operands, const Attributes& attributes,
                   size_t operand);
 
 /// The format that reads this spec's bytes, or null.
 const Format* format_of(const TensorSpec& spec);
-/// The format's name, or else the encoding's: "F16", "Q4_K", "TurboQuantPolar(4,128)".
+/// The name of a plain type, or else the encoding's: "F16", "Q4_K", "TurboQuantPolar(4,128)".
 std::string storage_name(const TensorSpec& spec);
 
 /// i8 [stored bytes]

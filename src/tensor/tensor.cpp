@@ -12,7 +12,9 @@ namespace packlane {
 
 Tensor::Tensor(TensorData data)
     : spec_(std::make_shared<const TensorSpec>(spec_of(data))),
-      data_(std::make_shared<const TensorData>(std::move(data))) {}
+      data_(std::make_shared<const TensorData>(std::move(data))) {
+  validate_codes(*data_);
+}
 
 Tensor::Tensor(Shape shape, std::vector<float> values)
     : Tensor(TensorData(std::move(shape), DType::kF32, SharedBytes::own(std::move(values)))) {}

@@ -238,7 +238,6 @@ TEST(a_damaged_tensor_is_named) {
       {{"w", {kHuge, kHuge}}, "tensor 'w': shape [4294967296, 4294967296] has more than"},
       {{"w", {kHuge}}, "tensor 'w': the file is truncated"},
       {{"w", {8, 96}, 12}, "tensor 'w': its rows of 96 do not divide into Q4_K blocks of 256"},
-      {{"w", {256}, 15}, "tensor 'w': type Q8_K (id 15) is not supported"},
       {{"w", {32}, 4}, "tensor 'w': type Q4_2 (id 4) was retired"},
       {{"w", {32}, 33}, "tensor 'w': type Q4_0_8_8 (id 33) was retired"},
       {{"w", {32}, 36}, "tensor 'w': type IQ4_NL_4_4 (id 36) was retired from ggml, and BitNet"},

@@ -50,6 +50,9 @@ class RandomTensors {
     if (format.encoding.is_dense()) {
       return cast(floats(shape), format.dtype);
     }
+    if (format.validate) {
+      return quantize(floats(shape), format);
+    }
     const int64_t block_bytes = format.encoding.block_bytes();
     const int64_t size = stored_byte_count(shape, format.encoding);
     const std::vector<std::byte> pool = tame_blocks(format.encoding);

@@ -14,8 +14,9 @@ import pytest
 from cli_support import assert_near_llama_cpp, iree_tool, output_of
 
 import packlane
-from packlane import PacklaneError
+from packlane import PacklaneError, _core
 from tools.generated_models import GeneratedModel, write_model
+from tools.random_tensors import TYPE_NAMES
 
 
 def manifest_of(bundle):
@@ -42,6 +43,16 @@ def test_the_archive_is_as_small_as_the_file_and_the_text_does_not_grow(tmp_path
         tensor.name for tensor in tensors
     )
     assert (wide / "model.mlir").stat().st_size < 1.1 * (narrow / "model.mlir").stat().st_size
+
+
+@pytest.mark.parametrize("name", TYPE_NAMES)
+def test_an_archive_of_any_type_is_no_larger_than_the_file(name, tmp_path):
+    """Its table has more to say about a tensor than the file's does: 512 bytes are allowed for that."""
+    shape = {"width": 256, "heads": 16, "feed_forward_width": 256, "layers": 1, "vocabulary": 304}
+    bundle = exported(tmp_path / "model", **shape, weight_type=name)
+    source = tmp_path / "model" / "model.gguf"
+    table_bytes = 512 * len(_core.GgufFile(source).tensors())
+    assert (bundle / "model.irpa").stat().st_size <= source.stat().st_size + table_bytes
 
 
 def test_the_tuned_module_has_no_weight_sized_floats(tmp_path):

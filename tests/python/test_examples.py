@@ -67,6 +67,19 @@ def test_own_target_gets_its_order_and_its_op(examples: Path, tmp_path: Path) ->
     assert 'stablehlo.composite "packlane.tanh_layer"' in run(tool("iree-opt"), module).stdout
 
 
+def test_own_format_runs_packed_on_the_portable_lowering(examples: Path, tmp_path: Path) -> None:
+    tool("iree-compile")
+    script = run(examples / "own_format", tmp_path).stdout
+    compiled = numbers_after(r"1x3xf32=\[", run("sh", "-ec", script).stdout)
+
+    blocks = np.arange(120, 150).reshape(6, 5)
+    nibbles = np.stack([blocks[:, 1:] % 16, blocks[:, 1:] // 16], axis=2).reshape(6, 8)
+    weight = np.where(nibbles < 8, 1, -1) * 2 ** (nibbles % 8) / (blocks[:, :1] + 1)
+    np.testing.assert_allclose(compiled, weight.reshape(3, 16) @ np.arange(1, 17), rtol=1e-4)
+    assert '"layer.weight" = {kind = "Pow2"' in (tmp_path / "model.mlir").read_text()
+    assert bytes(range(120, 150)) in (tmp_path / "model.irpa").read_bytes()
+
+
 def test_export_gguf_writes_what_the_python_package_does(examples, chat, chat_bundle, tmp_path):
     command = run(examples / "export_gguf", chat.model, tmp_path).stdout
     for part in ("model.mlir", "model.irpa"):

@@ -17,9 +17,10 @@ KERNEL_INTERFACE = {"src/kernels/abi.h", "src/kernels/objects.h"}
 ALLOWED: dict[str, set[str]] = {
     "base": set(),
     "encoding": {"base"},
-    "kernels": set(),
+    "codebooks": set(),
+    "kernels": {"codebooks"},
     "tensor": {"base", "encoding"},
-    "formats": TENSOR,
+    "formats": TENSOR | {"codebooks"},
     "memory": TENSOR,
     "gguf": TENSOR | {"memory"},
     "models": TENSOR,

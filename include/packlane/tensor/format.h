@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -55,8 +56,11 @@ struct Format {
   std::function<Tensor(const Blocks&)> decode = nullptr;
   /// Optional. It lets a weight with one scale per row be written as a `!quant.uniform` tensor.
   std::function<ScaledCodes(const Blocks&)> scaled_codes = nullptr;
-  /// Optional. From f32 [count, block elements] it gives i8 [count, block bytes].
+  /// Optional. From f32 [count, block elements] it gives i8 [count, block bytes]. If the
+  /// encoding has a trailer, it gives a vector of those bytes and then the trailer's.
   std::function<Tensor(const Tensor&)> encode = nullptr;
+  /// Optional. It throws if the stored blocks hold invalid codes, when a Tensor is made of them.
+  std::function<void(std::span<const std::byte>)> validate = nullptr;
   DType dtype = DType::kF32;
 };
 

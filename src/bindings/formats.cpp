@@ -1,0 +1,34 @@
+#include "bindings/bindings.h"
+#include "packlane/tensor/format.h"
+#include "passes/tuned_support.h"
+
+namespace packlane::bindings {
+namespace {
+
+nb::dict format_to_python(const Format& format) {
+  const TensorEncoding& encoding = format.encoding;
+  const TensorSpec matrix =
+      TensorSpec{{1, 32 * encoding.block_elements()}, format.dtype}.with_tensor_encoding(encoding);
+  nb::dict entry;
+  entry["name"] = format.name;
+  entry["ggml_id"] = format.ggml_id;
+  entry["block_elements"] = encoding.block_elements();
+  entry["block_bytes"] = encoding.block_bytes();
+  entry["has_encoder"] = encoding.is_dense() || format.encode != nullptr;
+  entry["has_kernels"] = kernel_object_for(matrix).has_value();
+  return entry;
+}
+
+}  // namespace
+
+void bind_formats(nb::module_& module) {
+  module.def("formats", [] {
+    nb::list entries;
+    for (const Format* format : all_formats()) {
+      entries.append(format_to_python(*format));
+    }
+    return entries;
+  });
+}
+
+}  // namespace packlane::bindings
