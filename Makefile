@@ -12,12 +12,12 @@ DEV_TOOLS := 'cmake>=3.25,<5' 'ninja>=1.11,<2' 'nanobind>=3.1,<4' 'scikit-build-
 
 CPP_FILES := $(shell find $(wildcard include src tests tools examples) -name '*.h' -o -name '*.cpp')
 # Folders are listed so that a removed file is noticed too.
-BUILD_INPUTS := CMakeLists.txt pyproject.toml $(shell find cmake include src tests/cpp)
+BUILD_INPUTS := CMakeLists.txt pyproject.toml $(shell find cmake include src tests/cpp tools/bench_kernels)
 
-.PHONY: help setup test lint format demo bench accuracy wheel clean
+.PHONY: help setup test lint format demo bench bench-kernels accuracy wheel clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
 
 setup: $(BUILD)/installed ## Build Packlane and install it, editable, into .venv
 
@@ -61,6 +61,9 @@ demo: setup ## Download, compile and run a small chat model
 
 bench: setup ## Measure speed beside llama.cpp; ARGS passes options
 	@"$(BIN)/python" -m tools.bench $(ARGS)
+
+bench-kernels: setup ## Measure each encoding's kernels beside the machine's limits; ARGS passes options
+	@$(BUILD)/tools/bench_kernels/bench_kernels $(ARGS)
 
 accuracy: setup ## Measure accuracy beside llama.cpp; ARGS passes options
 	@"$(BIN)/python" -m tools.accuracy $(ARGS)

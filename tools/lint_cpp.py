@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-OUR_FILES = "/(include/packlane|src/[a-z_]+|tests/cpp|examples)/"
+OUR_FILES = "/(include/packlane|src/[a-z_]+|tests/cpp|tools/bench_kernels|examples)/"
 KERNEL_FLAGS = ["-std=c++20", "-march=x86-64-v3", "-ffreestanding", f"-I{ROOT / 'src'}"]
 
 
@@ -41,7 +41,7 @@ def units_of(build: Path) -> list[Unit]:
     commands = json.loads((build / "compile_commands.json").read_text())
     compiled = [Unit(Path(entry["file"]), parsing_flags(entry["command"])) for entry in commands]
     units = [unit for unit in compiled if unit.source.parent.name == "Unity"]
-    units += [unit for unit in compiled if unit.source.parent.match("tests/cpp")]
+    units += [unit for unit in compiled if unit.source.parent.name in ("cpp", "bench_kernels")]
 
     kernels = [
         build / "generated" / f"{header.stem}.cpp" for header in sorted(ROOT.glob("src/kernels/formats/*.h"))

@@ -27,7 +27,7 @@ constexpr int64_t kLargeMatvecBytes = 4 << 20;
 struct FormatKernels {
   explicit FormatKernels(const TensorSpec& matrix)
       : object(kernel_object_for(matrix).value_or("")),
-        is_dense(matrix.stored_encoding().is_dense()) {}
+        is_dense(matrix.stored_encoding().is_per_element()) {}
 
   [[nodiscard]] std::string entry(std::string_view name) const {
     return text("packlane_", object, "_", name);

@@ -8,7 +8,7 @@ namespace {
 
 bool is_block_matrix(const TensorSpec& spec) {
   const TensorEncoding encoding = spec.stored_encoding();
-  return spec.rank() == 2 && !encoding.is_dense() && !encoding.is_opaque() &&
+  return spec.rank() == 2 && !encoding.is_per_element() && !encoding.is_opaque() &&
          encoding.divides_rows(spec.shape);
 }
 

@@ -20,7 +20,8 @@ void LayoutAssignmentPass::run(Graph& graph) const {
   }
   for (Node& node : graph.nodes) {
     const TensorSpec& spec = node.outputs[0];
-    if (node.kind == NodeKind::kWeight && spec.rank() == 2 && !spec.stored_encoding().is_dense() &&
+    if (node.kind == NodeKind::kWeight && spec.rank() == 2 &&
+        !spec.stored_encoding().is_per_element() &&
         spec.stored_encoding().divides_rows(spec.shape)) {
       fill_in_order(node, target_->feed_order);
     } else if (node.op == &kAttentionOp && target_->tuned_kernels) {

@@ -15,7 +15,7 @@ namespace {
 
 bool is_tuned_matrix(const TensorSpec& matrix) {
   const BlockOrder needed =
-      matrix.stored_encoding().is_dense() ? BlockOrder::row_major() : tuned_feed_order();
+      matrix.stored_encoding().is_per_element() ? BlockOrder::row_major() : tuned_feed_order();
   return kernel_object_for(matrix) && matrix.stored_order() == needed;
 }
 
@@ -29,7 +29,7 @@ std::optional<std::string> kernel_object_for(const TensorSpec& matrix) {
   const TensorEncoding encoding = matrix.stored_encoding();
   const Format* format = format_of(matrix);
   if (format == nullptr || matrix.rank() != 2 || encoding.is_opaque() ||
-      (!encoding.is_dense() && matrix.shape[1] % kernels::kGroupSize != 0)) {
+      (!encoding.is_per_element() && matrix.shape[1] % kernels::kGroupSize != 0)) {
     return std::nullopt;
   }
   std::string name = format->name;

@@ -71,8 +71,9 @@ TEST(tuned_kernels_read_the_feed_order) {
     // One row takes the matvec kernel, and more the matmul kernel.
     for (const int64_t rows : {1, 5}) {
       const Tensor x = random.floats({rows, weight.size(1)});
-      add_product(cases, x, weight, weight,
-                  format->encoding.is_dense() ? Comparison::kRounding : int8_tolerance(x, weight));
+      add_product(
+          cases, x, weight, weight,
+          format->encoding.is_per_element() ? Comparison::kRounding : int8_tolerance(x, weight));
     }
     add_gather(cases, weight, weight);
   }

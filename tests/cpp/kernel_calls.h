@@ -83,7 +83,7 @@ struct FormatKernels {
     const size_t tokens = product.x.size(0);
     const size_t rows = product.weight.size(0);
     const size_t columns = product.weight.size(1);
-    Scratch scratch(kernels::prepared_row_bytes(format.encoding.is_dense(), columns));
+    Scratch scratch(kernels::prepared_row_bytes(format.encoding.is_per_element(), columns));
     Scratch y(tokens * rows * sizeof(float));
     for (size_t token = 0; token < tokens; ++token) {
       prepare_row(floats_at(product.x, token * columns), floats_at(product.norm), Product::kEpsilon,
@@ -104,7 +104,8 @@ struct FormatKernels {
     const size_t tokens = product.x.size(0);
     const size_t rows = product.weight.size(0);
     const size_t columns = product.weight.size(1);
-    Scratch scratch(kernels::prepared_rows_bytes(format.encoding.is_dense(), tokens, columns));
+    Scratch scratch(
+        kernels::prepared_rows_bytes(format.encoding.is_per_element(), tokens, columns));
     Scratch y(tokens * rows * sizeof(float));
     for (size_t group = 0; group < groups; ++group) {
       prepare_rows(floats_at(product.x), floats_at(product.norm), Product::kEpsilon, columns,
@@ -154,7 +155,7 @@ struct FormatKernels {
   };
 
   [[nodiscard]] TensorData in_feed_order(const Tensor& weight) const {
-    return format.encoding.is_dense()
+    return format.encoding.is_per_element()
                ? weight.data()
                : weight.data().reordered(BlockOrder::row_tiles(kernels::kTileRows));
   }

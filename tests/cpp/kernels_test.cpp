@@ -22,7 +22,9 @@ struct Sizes {
 
 /// A dense row is given a length that no vector divides.
 int64_t columns_for(const Format& format, int64_t blocks) {
-  return blocks * (format.encoding.is_dense() ? 13 : format.encoding.block_elements());
+  const int64_t whole_groups =
+      std::max<int64_t>(kernels::kGroupSize, format.encoding.block_elements());
+  return blocks * (format.encoding.is_per_element() ? 13 : whole_groups);
 }
 
 int64_t blocks_to_cover(const Format& format, int64_t columns) {
@@ -112,7 +114,7 @@ TEST(a_gate_far_from_zero_stays_finite) {
 
 TEST(activations_are_rounded_to_the_nearest_code) {
   for_each_tuned_format([](const FormatKernels& tuned) {
-    if (tuned.format.encoding.is_dense()) {
+    if (tuned.format.encoding.is_per_element()) {
       return;
     }
     RandomTensors random(4);
@@ -129,24 +131,42 @@ TEST(activations_are_rounded_to_the_nearest_code) {
 }
 
 /// One row for each byte value, with all its codes made of that byte. A field that moves in units
-/// of 2 bytes holds f16 scales, which are set to about 1.
-Tensor uniform_rows(const TensorEncoding& encoding, int64_t blocks) {
-  std::vector<uint8_t> bytes;
-  for (int64_t block = 0; block < 256 * blocks; ++block) {
-    for (const BlockField& field : encoding.fields()) {
-      bytes.insert(bytes.end(), field.bytes, field.unit == 2 ? 0x3c : block / blocks);
+/// of 2 bytes holds f16 scales, which are set to about 1. Rows that are invalid, or that have a
+/// huge scale elsewhere, are left out.
+Tensor uniform_rows(const TensorEncoding& encoding, int64_t columns) {
+  const int64_t blocks = columns / encoding.block_elements();
+  std::vector<uint8_t> rows;
+  int64_t count = 0;
+  const auto as_weight = [&](std::vector<uint8_t> bytes, int64_t row_count) {
+    bytes.insert(bytes.end(), encoding.trailer_bytes(), 0x3f);
+    return Tensor(TensorData({row_count, columns}, encoding, SharedBytes::own(std::move(bytes))));
+  };
+  for (int byte = 0; byte < 256; ++byte) {
+    std::vector<uint8_t> row;
+    for (int64_t block = 0; block < blocks; ++block) {
+      for (const BlockField& field : encoding.fields()) {
+        row.insert(row.end(), field.bytes, field.unit == 2 ? 0x3c : byte);
+      }
+    }
+    try {
+      if (peak_of(as_weight(row, 1)) < 1e4F) {
+        rows.insert(rows.end(), row.begin(), row.end());
+        ++count;
+      }
+    } catch (const Error&) {
+      continue;
     }
   }
-  return Tensor(TensorData({256, blocks * encoding.block_elements()}, encoding,
-                           SharedBytes::own(std::move(bytes))));
+  CHECK(count >= 64);
+  return as_weight(rows, count);
 }
 
 TEST(extreme_codes_do_not_saturate) {
   for_each_tuned_format([](const FormatKernels& tuned) {
-    if (tuned.format.encoding.is_dense()) {
+    if (tuned.format.encoding.is_per_element()) {
       return;
     }
-    const Tensor weight = uniform_rows(tuned.format.encoding, 2);
+    const Tensor weight = uniform_rows(tuned.format.encoding, columns_for(tuned.format, 2));
     const Shape row = {1, weight.size(1)};
     const Tensor alternating = cast(reshape((iota(row[1]) & 1) * 2 - 1, row), DType::kF32);
     check_product(tuned, {concat({full(row, 1), full(row, -1), alternating}, 0), weight}, 1);

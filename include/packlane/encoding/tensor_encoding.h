@@ -46,6 +46,9 @@ class TensorEncoding {
   [[nodiscard]] int64_t trailer_bytes() const { return trailer_bytes_; }
 
   [[nodiscard]] bool is_dense() const { return kind_ == "Dense"; }
+  /// Whether each value is stored on its own, as in Dense and F8_E4M3. Kernels read such rows as
+  /// they are.
+  [[nodiscard]] bool is_per_element() const { return block_elements_ == 1; }
   [[nodiscard]] bool is_opaque() const { return kind_ == "Opaque"; }
   /// Whether each row of a tensor of this shape is a whole number of blocks.
   [[nodiscard]] bool divides_rows(const Shape& shape) const;

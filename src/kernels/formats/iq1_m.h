@@ -1,0 +1,43 @@
+#pragma once
+
+#include "kernels/lookups.h"
+
+namespace packlane::kernels::iq1_m {
+
+/// The f16 whose four nibbles are at the top of the last four 16-bit fields.
+PACKLANE_INLINE Floats scattered_scale(TileBlock block) {
+  using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
+  const Words nibbles =
+      ((block.word(48) >> 12) & 0x000f000fU) | ((block.word(52) >> 4) & 0x0f000f00U);
+  const auto halves = __builtin_convertvector(nibbles | (nibbles >> 12), Halves);
+  return load_halves(&halves);
+}
+
+struct Format {
+  static constexpr size_t kBlockElements = 256;
+  static constexpr size_t kBlockBytes = 56;
+  using Group = CodeGroup<18, 9, 2>;
+
+  PACKLANE_INLINE static Group unpack(TileBlock block, size_t index) {
+    Group group = {};
+    const auto nibbles_at = [block](size_t n) {
+      return spread_fields(block.word(32 + n / 2 * 4), n % 2 * 16, 4);
+    };
+    const auto indices_at = [&](size_t n) {
+      return Indices{block.word(4 * n), nibbles_at(n) & 0x07070707U};
+    };
+    const auto shifts_down_at = [&](size_t n) {
+      return ((nibbles_at(n) >> 3) & kEachByte) * 0xffU;
+    };
+    look_up_group<ShiftedTernaryCodebook>(indices_at, shifts_down_at, index, group.codes);
+    PACKLANE_UNROLL
+    for (size_t part = 0; part < 2; ++part) {
+      const size_t first = index % 4 / 2 * 16 + index % 2 * 6 + part * 3;
+      group.scale[part] = scattered_scale(block) * 0.125F *
+                          odd_multiplier(block.word(48 + index / 4 * 4), first, 3);
+    }
+    return group;
+  }
+};
+
+}  // namespace packlane::kernels::iq1_m

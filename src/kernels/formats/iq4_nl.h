@@ -1,0 +1,20 @@
+#pragma once
+
+#include "kernels/lookups.h"
+
+namespace packlane::kernels::iq4_nl {
+
+struct Format {
+  static constexpr size_t kBlockElements = 32;
+  static constexpr size_t kBlockBytes = 18;
+  using Group = CodeGroup<241, 128>;
+
+  PACKLANE_INLINE static Group unpack(TileBlock block, size_t /*index*/) {
+    Group group = {};
+    look_up_split_nibbles(kLevelCodes<codebooks::kIq4Levels, Group::kZero>, block, 2, group.codes);
+    group.scale[0] = block.half(0);
+    return group;
+  }
+};
+
+}  // namespace packlane::kernels::iq4_nl

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "kernels/lookups.h"
+
+namespace packlane::kernels::iq4_xs {
+
+struct Format {
+  static constexpr size_t kBlockElements = 256;
+  static constexpr size_t kBlockBytes = 136;
+  using Group = CodeGroup<241, 128>;
+
+  PACKLANE_INLINE static Group unpack(TileBlock block, size_t index) {
+    Group group = {};
+    look_up_split_nibbles(kLevelCodes<codebooks::kIq4Levels, Group::kZero>, block, 8 + index * 16,
+                          group.codes);
+    const Words low = (block.word(4) >> (4 * index)) & 15U;
+    const Words high = ((load_shorts(block.at(2)) << 4) >> (2 * index)) & 0x30U;
+    group.scale[0] = block.half(0) * to_floats((low | high) - 32U);
+    return group;
+  }
+};
+
+}  // namespace packlane::kernels::iq4_xs

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "kernels/unpack.h"
+
+namespace packlane::kernels::tq2_0 {
+
+struct Format {
+  static constexpr size_t kBlockElements = 256;
+  static constexpr size_t kBlockBytes = 66;
+  using Group = CodeGroup<3, 1>;
+
+  PACKLANE_INLINE static Group unpack(TileBlock block, size_t index) {
+    Group group = {};
+    PACKLANE_UNROLL
+    for (size_t j = 0; j < kGroupVectors; ++j) {
+      group.codes[j] = block.codes(index / 4 * 32 + 4 * j, index % 4 * 2, 2);
+    }
+    group.scale[0] = block.half(64);
+    return group;
+  }
+};
+
+}  // namespace packlane::kernels::tq2_0

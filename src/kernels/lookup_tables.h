@@ -1,0 +1,46 @@
+// The operands of the look-ups in kernels/lookups.h.
+#pragma once
+
+#include "codebooks/ggml.h"
+#include "kernels/common.h"
+#include "kernels/unpack.h"
+
+namespace packlane::kernels {
+
+template <class T, size_t kSize>
+struct Table {
+  alignas(smaller(kCacheLine, kSize)) T items[kSize];
+};
+
+/// Item i is `item(i)`.
+template <class T, size_t kSize, class Function>
+constexpr Table<T, kSize> make_table(const Function& item) {
+  Table<T, kSize> table = {};
+  for (size_t i = 0; i < kSize; ++i) {
+    table.items[i] = static_cast<T>(item(i));
+  }
+  return table;
+}
+
+using NibbleTable = Table<uint8_t, 16>;
+
+inline constexpr uint32_t kEachByte = 0x01010101U;
+
+/// Four indices into a codebook for each row, one in each byte.
+struct Indices {
+  Words low_bytes;
+  Words high_bits;
+};
+
+/// A codebook whose elements each meet one flag bit, such as a sign. An element's code is item
+/// `level number + 8 * flag` of the table.
+template <const auto& kCodebook, const NibbleTable& kCodeTable>
+struct FlaggedCodebook {
+  static constexpr const auto& kBook = kCodebook;
+  static constexpr const NibbleTable& kCodes = kCodeTable;
+  static constexpr size_t kEntries = std::remove_cvref_t<decltype(kCodebook)>::kEntries;
+  static constexpr size_t kElements = std::remove_cvref_t<decltype(kCodebook)>::kElements;
+  static constexpr size_t kLevelBits = std::remove_cvref_t<decltype(kCodebook)>::kLevelBits;
+};
+
+}  // namespace packlane::kernels

@@ -1,0 +1,215 @@
+// Table look-ups on x86. kernels/lookups.h says what each does.
+#pragma once
+
+#include "kernels/lookup_tables.h"
+
+namespace packlane::kernels {
+
+PACKLANE_INLINE __m256i in_both_halves(const NibbleTable& table) {
+  return _mm256_broadcastsi128_si256(load<__m128i>(table.items));
+}
+
+#ifdef __AVX512VBMI__
+
+// The masked forms are used because GCC 12 warns about the undefined lanes of the plain ones.
+inline constexpr __mmask32 kAllBytes = 0xffffffff;
+inline constexpr __mmask64 kAllWideBytes = ~__mmask64{0};
+
+/// With this a multishift makes byte i of each lane the 8 bits from bit `first + i * step` on,
+/// where `first` may be -1. Bits from outside the lane are arbitrary.
+constexpr int64_t window_starts(size_t first, size_t step) {
+  uint64_t starts = 0;
+  PACKLANE_UNROLL
+  for (size_t byte = 0; byte < 8; ++byte) {
+    starts |= (byte / 4 * 32 + first + byte % 4 * step) % 64 << (8 * byte);
+  }
+  return static_cast<int64_t>(starts);
+}
+
+PACKLANE_INLINE __m512i bit_windows(__m512i value, size_t first, size_t step) {
+  return _mm512_maskz_multishift_epi64_epi8(kAllWideBytes,
+                                            _mm512_set1_epi64(window_starts(first, step)), value);
+}
+
+/// The bits of `ones` where each lane's `mask` has a 1, and those of `zeros` elsewhere.
+PACKLANE_INLINE __m512i mix_bits(__m512i ones, __m512i zeros, int32_t mask) {
+  return _mm512_ternarylogic_epi32(ones, zeros, _mm512_set1_epi32(mask), 0xe4);
+}
+
+PACKLANE_INLINE __m512i joined(Words low, Words high) {
+  return _mm512_maskz_inserti64x4(0xff, _mm512_castsi256_si512(native(low)), native(high), 1);
+}
+
+PACKLANE_INLINE Words half_of(__m512i value, size_t half) {
+  return bits_as<Words>(half == 0 ? __builtin_shufflevector(value, value, 0, 1, 2, 3)
+                                  : __builtin_shufflevector(value, value, 4, 5, 6, 7));
+}
+
+PACKLANE_INLINE Words look_up_nibbles(const NibbleTable& table, Words value) {
+  return bits_as<Words>(
+      _mm256_maskz_permutexvar_epi8(kAllBytes, native(value), in_both_halves(table)));
+}
+
+PACKLANE_INLINE Words spread_fields(Words value, size_t first, size_t bits) {
+  const __m256i windows = _mm256_maskz_multishift_epi64_epi8(
+      kAllBytes, _mm256_set1_epi64x(window_starts(first, bits)), native(value));
+  return bits_as<Words>(windows) & (((1U << bits) - 1) * kEachByte);
+}
+
+/// The low bytes of a codebook's entries, or the high ones.
+template <class Book, size_t kByte>
+inline constexpr auto kEntryBytes = make_table<uint8_t, Book::kEntries>(
+    [](size_t entry) { return Book::kBook.entries[entry] >> (8 * kByte); });
+
+/// The codes by 6 bits: the level number from bit 1 on, and the flag in bit `kFlagBit`.
+template <class Book, size_t kFlagBit>
+inline constexpr auto kCodesByWindow = make_table<uint8_t, 64>([](size_t bits) {
+  const size_t level = (bits >> 1) & (Book::kLevelBits == 2 ? 3 : 7);
+  return Book::kCodes.items[level + 8 * ((bits >> kFlagBit) & 1)];
+});
+
+/// One permute looks 64 indices up in a slice of 128 entries, which is far faster than a gather.
+/// Each replaces only the indices that fall into its slice.
+template <class Book>
+PACKLANE_INLINE void look_up_entry_bytes(Indices first, Indices second, __m512i (&bytes)[2]) {
+  const __m512i low = joined(first.low_bytes, second.low_bytes);
+  const __m512i slices = mix_bits(joined(first.high_bits, second.high_bits), low, 0x7f7f7f7f);
+  bytes[0] = low;
+  bytes[1] = low;
+  PACKLANE_UNROLL
+  for (size_t slice = 0; slice < Book::kEntries / 128; ++slice) {
+    const __mmask64 is_inside = _mm512_cmpeq_epi8_mask(
+        slices, _mm512_set1_epi8(static_cast<char>(slice % 2 * 128 + slice / 2)));
+    PACKLANE_UNROLL
+    for (size_t byte = 0; byte < 2; ++byte) {
+      const uint8_t* table =
+          (byte == 0 ? kEntryBytes<Book, 0> : kEntryBytes<Book, 1>).items + slice * 128;
+      bytes[byte] = _mm512_mask2_permutex2var_epi8(load<__m512i>(table), bytes[byte], is_inside,
+                                                   load<__m512i>(table + 64));
+    }
+  }
+}
+
+/// The level numbers of two groups, one in each half of the vectors, from bit 1 of each byte on.
+template <class Book, class IndicesAt>
+PACKLANE_INLINE void look_up_levels(const IndicesAt& indices_at, size_t first_group,
+                                    __m512i (&levels)[kGroupVectors]) {
+  __m512i bytes[2];
+  if constexpr (Book::kElements == 8) {
+    look_up_entry_bytes<Book>(indices_at(first_group), indices_at(first_group + 1), bytes);
+    PACKLANE_UNROLL
+    for (size_t j = 0; j < kGroupVectors; ++j) {
+      levels[j] = bit_windows(bytes[j % 2], j / 2 * 8 - 1, 2);
+    }
+  } else {
+    PACKLANE_UNROLL
+    for (size_t four = 0; four < 2; ++four) {
+      look_up_entry_bytes<Book>(indices_at(2 * first_group + four),
+                                indices_at(2 * first_group + 2 + four), bytes);
+      const __m512i entries[] = {mix_bits(bytes[0], _mm512_slli_epi16(bytes[1], 8), 0x00ff00ff),
+                                 mix_bits(_mm512_srli_epi16(bytes[0], 8), bytes[1], 0x00ff00ff)};
+      PACKLANE_UNROLL
+      for (size_t j = 0; j < 4; ++j) {
+        levels[4 * four + j] = bit_windows(entries[j % 2], j / 2 * 16 - 1, 4);
+      }
+    }
+  }
+}
+
+/// Two groups fill a vector. Both ask for the same work, so in the matvec the compiler does it
+/// once.
+template <class Book, class IndicesAt, class FlagsAt>
+PACKLANE_INLINE void look_up_group(const IndicesAt& indices_at, const FlagsAt& flags_at,
+                                   size_t index, Words (&codes)[kGroupVectors]) {
+  const size_t first = index / 2 * 2;
+  const __m512i flags = joined(flags_at(first), flags_at(first + 1));
+  __m512i levels[kGroupVectors];
+  look_up_levels<Book>(indices_at, first, levels);
+  PACKLANE_UNROLL
+  for (size_t j = 0; j < kGroupVectors; ++j) {
+    // One set of windows has the flags of an even vector in bit 0, and of the next in bit 4.
+    const __m512i windows = mix_bits(levels[j], bit_windows(flags, j / 2 * 8, 1), 0x0e0e0e0e);
+    const auto& table = j % 2 == 0 ? kCodesByWindow<Book, 0> : kCodesByWindow<Book, 4>;
+    codes[j] =
+        half_of(_mm512_maskz_permutexvar_epi8(kAllWideBytes, windows, load<__m512i>(table.items)),
+                index % 2);
+  }
+}
+
+#else
+
+PACKLANE_INLINE Words look_up_nibbles(const NibbleTable& table, Words value) {
+  return bits_as<Words>(_mm256_shuffle_epi8(in_both_halves(table), native(value & 0x0f0f0f0fU)));
+}
+
+PACKLANE_INLINE Words spread_fields(Words value, size_t first, size_t bits) {
+  if (bits == 1 && first % 4 == 0) {
+    return bits_to_masks(value, first) & kEachByte;
+  }
+  const uint32_t one = (1U << bits) - 1;
+  const uint32_t two = (1U << (2 * bits)) - 1;
+  const Words four = value >> first;
+  const Words pairs = (four & two) | ((four << (16 - 2 * bits)) & (two << 16));
+  return (pairs & (one * 0x00010001U)) | ((pairs << (8 - bits)) & (one * 0x01000100U));
+}
+
+/// Each entry with the level number of element i in the low half of byte i, and that of element
+/// i + 4 in the high half.
+template <class Book>
+inline constexpr auto kEntryNibbles = make_table<uint32_t, Book::kEntries>([](size_t entry) {
+  uint32_t nibbles = 0;
+  for (size_t i = 0; i < Book::kElements; ++i) {
+    const uint32_t level =
+        (Book::kBook.entries[entry] >> (i * Book::kLevelBits)) % (1U << Book::kLevelBits);
+    nibbles |= level << (i % 4 * 8 + i / 4 * 4);
+  }
+  return nibbles;
+});
+
+/// Byte `index` of each lane, in the bytes of the lane that `targets` has a 1 in. The others are
+/// zero.
+PACKLANE_INLINE Words copy_byte(Words value, size_t index, uint32_t targets) {
+  const Words sources = (Words{0, 4, 8, 12, 0, 4, 8, 12} + static_cast<uint32_t>(index)) * targets;
+  return bits_as<Words>(
+      _mm256_shuffle_epi8(native(value), native(sources | ((kEachByte - targets) << 7))));
+}
+
+template <class Book>
+PACKLANE_INLINE Words gather_entries(Indices indices, size_t byte) {
+  Words at = copy_byte(indices.low_bytes, byte, 1);
+  if constexpr (Book::kEntries > 256) {
+    at |= copy_byte(indices.high_bits, byte, 0x100);
+  }
+  const auto* table = reinterpret_cast<const int*>(kEntryNibbles<Book>.items);
+  return bits_as<Words>(_mm256_i32gather_epi32(table, native(at), 4));
+}
+
+/// The 8 bits of one byte, each at the top of the nibble that its element has in `kEntryNibbles`.
+PACKLANE_INLINE Words flags_in_nibbles(Words flags, size_t byte) {
+  // Each 16 bits take four of the flags, and one multiplication shifts them to both their bytes.
+  const Words four = copy_byte(flags, byte, 0x00010001U) & 0x00cc0033U;
+  return bits_as<Words>(_mm256_mullo_epi16(native(four), native(Words{} + 0x01020408U))) &
+         0x88888888U;
+}
+
+template <class Book, class IndicesAt, class FlagsAt>
+PACKLANE_INLINE void look_up_group(const IndicesAt& indices_at, const FlagsAt& flags_at,
+                                   size_t index, Words (&codes)[kGroupVectors]) {
+  PACKLANE_UNROLL
+  for (size_t eight = 0; eight < 4; ++eight) {
+    Words nibbles = flags_in_nibbles(flags_at(index), eight);
+    if constexpr (Book::kElements == 8) {
+      nibbles |= gather_entries<Book>(indices_at(index), eight);
+    } else {
+      const Indices indices = indices_at(2 * index + eight / 2);
+      nibbles |= gather_entries<Book>(indices, eight % 2 * 2) |
+                 (gather_entries<Book>(indices, eight % 2 * 2 + 1) << 4);
+    }
+    codes[2 * eight] = look_up_nibbles(Book::kCodes, nibbles);
+    codes[2 * eight + 1] = look_up_nibbles(Book::kCodes, nibbles >> 4);
+  }
+}
+
+#endif
+
+}  // namespace packlane::kernels
