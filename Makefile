@@ -14,7 +14,7 @@ CPP_FILES := $(shell find $(wildcard include src tests tools examples) -name '*.
 # Folders are listed so that a removed file is noticed too.
 BUILD_INPUTS := CMakeLists.txt pyproject.toml $(shell find cmake include src tests/cpp tools/bench_kernels)
 
-.PHONY: help setup test lint format demo bench bench-kernels accuracy wheel clean
+.PHONY: help setup test lint format demo bench bench-kernels bench-cache accuracy wheel clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -64,6 +64,9 @@ bench: setup ## Measure speed beside llama.cpp; ARGS passes options
 
 bench-kernels: setup ## Measure each encoding's kernels beside the machine's limits; ARGS passes options
 	@$(BUILD)/tools/bench_kernels/bench_kernels $(ARGS)
+
+bench-cache: setup ## Measure the KV cache types beside llama.cpp's; ARGS passes options
+	@"$(BIN)/python" -m tools.bench_cache $(ARGS)
 
 accuracy: setup ## Measure accuracy beside llama.cpp; ARGS passes options
 	@"$(BIN)/python" -m tools.accuracy $(ARGS)

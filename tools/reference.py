@@ -4,7 +4,7 @@ It shares no code with Packlane or llama.cpp, so it can judge both.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 from packlane._errors import PacklaneError
 
 Floats = NDArray[np.float32]
+Cache = Callable[[Floats, Floats], tuple[Floats, Floats]]
+"""Takes a layer's keys and values, `[kv_heads, tokens, head size]`, and gives them as stored."""
 
 # YaRN leaves alone the frequencies that turn more often than this in the original context, and fully
 # interpolates those that turn less than once.
@@ -47,14 +49,14 @@ class _ModelFile:
         return gguf.dequantize(np.asarray(tensor.data)[rows], tensor.tensor_type)
 
 
-def logits(path: Path, tokens: Iterable[int]) -> Floats:
+def logits(path: Path, tokens: Iterable[int], cache: Cache | None = None) -> Floats:
     """`[tokens, vocabulary]`."""
     model = _ModelFile(path)
     x = model.tensor("token_embd.weight", list(tokens))
     rotations = _rotations(model, len(x))
     for layer in range(model.setting("block_count")):
         block = f"blk.{layer}"
-        x = x + _attention(model, block, _norm(model, f"{block}.attn_norm", x), rotations)
+        x = x + _attention(model, block, _norm(model, f"{block}.attn_norm", x), rotations, cache)
         x = x + _feed_forward(model, block, _norm(model, f"{block}.ffn_norm", x))
     head = "output" if model.has("output.weight") else "token_embd"
     result = _project(model, head, _norm(model, "output_norm", x))
@@ -100,7 +102,9 @@ def _head_size(model: _ModelFile) -> int:
     return int(model.setting("attention.key_length", default))
 
 
-def _attention(model: _ModelFile, block: str, x: Floats, rotations: NDArray[np.complex64]) -> Floats:
+def _attention(
+    model: _ModelFile, block: str, x: Floats, rotations: NDArray[np.complex64], cache: Cache | None
+) -> Floats:
     length, head_size = len(x), _head_size(model)
 
     def heads(name: str) -> Floats:
@@ -111,6 +115,8 @@ def _attention(model: _ModelFile, block: str, x: Floats, rotations: NDArray[np.c
         return (values.view(np.complex64) * rotations).view(np.float32)
 
     queries, keys, values = rotate(heads("attn_q")), rotate(heads("attn_k")), heads("attn_v")
+    if cache:
+        keys, values = cache(keys, values)
     group = len(queries) // len(keys)
     keys, values = keys.repeat(group, axis=0), values.repeat(group, axis=0)
     scores = queries @ keys.swapaxes(1, 2) / math.sqrt(head_size)

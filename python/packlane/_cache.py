@@ -17,7 +17,7 @@ from ._files import cache_folder, staging_folder, whole_file
 from ._options import CompileOptions, core_options
 
 # Options that change the module but not the archive.
-_MODULE_ONLY = ("context",)
+_MODULE_ONLY = ("context", "cache_type_k", "cache_type_v")
 
 
 def cached_bundle(source: Path, options: CompileOptions) -> Bundle:

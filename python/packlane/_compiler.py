@@ -57,13 +57,16 @@ def write_bundle(
 
     kernels = "tuned" if compiled.target.tuned_kernels else "portable"
     settled = {"target": compiled.target.name, "kernels": kernels, "context": compiled.context}
+    cache_types = {key: str(options.get(key, "f16")).lower() for key in ("cache_type_k", "cache_type_v")}
     parts = sorted(path for path in folder.rglob("*") if path.is_file())
     manifest = {
         "packlane_bundle": FORMAT_VERSION,
         "source": {"path": str(source.resolve()), "sha256": digest.result()},
         "architecture": compiled.architecture,
         **settled,
-        "options": {key: value for key, value in options.items() if key != "dump_passes"} | settled,
+        "options": {key: value for key, value in options.items() if key != "dump_passes"}
+        | settled
+        | cache_types,
         "iree": {"version": _iree_compiler.installed_version(), "flags": flags},
         "report": compiled.report,
         "files": {path.relative_to(folder).as_posix(): path.stat().st_size for path in parts},

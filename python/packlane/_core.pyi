@@ -48,6 +48,20 @@ class Generator:
     def next(self) -> int | None: ...
     def stop_reason(self) -> Literal["running", "stop_token", "max_tokens", "context_full"]: ...
 
+class RunningMean:
+    count: int
+    mean: float
+    standard_error: float
+
+class TextScore:
+    loss: RunningMean
+    base_loss: RunningMean
+    divergence: RunningMean
+    same_top: RunningMean
+    def add(
+        self, token: int, logits: NDArray[np.float32], base_logits: NDArray[np.float32] | None = None
+    ) -> None: ...
+
 class CompileOptions:
     def __init__(self, **options: Unpack[_options.CompileOptions]) -> None: ...
 

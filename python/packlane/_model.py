@@ -140,15 +140,23 @@ class Model:
             for position, token in enumerate(tokens):
                 logits[position] = self._forward([token], position)
             return logits
+        position = 0
+        for rows in self._logit_rows(tokens):
+            logits[position : position + len(rows)] = rows
+            position += len(rows)
+        return logits
+
+    def _logit_rows(self, tokens: Sequence[int], first: int = 0) -> "Iterator[NDArray[np.float32]]":
+        """The logits after each token from `first` on, a few rows at a time."""
+        self._take_cache()
         for position in range(0, len(tokens), self._batch):
             batch = tokens[position : position + self._batch]
             _, *hidden = self._runtime.call("prefill", [batch, [position, len(batch)]])
-            for first in range(0, len(batch), self._head_rows):
-                count = min(self._head_rows, len(batch) - first)
-                rows = [state[first : first + count] for state in hidden]
+            for start in range(max(0, first - position), len(batch), self._head_rows):
+                count = min(self._head_rows, len(batch) - start)
+                rows = [state[start : start + count] for state in hidden]
                 (head,) = self._runtime.call("head", [*rows, [0, count]])
-                logits[position + first :][:count] = head[:count]
-        return logits
+                yield head[:count]
 
     def _take_cache(self) -> None:
         if self._reply:

@@ -18,6 +18,8 @@ class CompileOptions(TypedDict, total=False):
     kernels: Kernels
     profile: str
     context: int
+    cache_type_k: str
+    cache_type_v: str
     strict: bool
     block_order: str
     weights: WeightPlacement

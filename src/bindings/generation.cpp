@@ -1,5 +1,6 @@
 #include "bindings/bindings.h"
 #include "generate/generator.h"
+#include "generate/perplexity.h"
 
 namespace packlane::bindings {
 namespace {
@@ -27,9 +28,30 @@ class PythonExecutor final : public Executor {
   FloatArray logits_;
 };
 
+void bind_text_score(nb::module_& module) {
+  nb::class_<RunningMean>(module, "RunningMean")
+      .def_prop_ro("count", &RunningMean::count)
+      .def_prop_ro("mean", &RunningMean::mean)
+      .def_prop_ro("standard_error", &RunningMean::standard_error);
+
+  const auto add = [](TextScore& score, int32_t token, const FloatArray& logits,
+                      const std::optional<FloatArray>& base) {
+    score.add(token, {logits.data(), logits.size()},
+              base ? std::span(base->data(), base->size()) : std::span<const float>());
+  };
+  nb::class_<TextScore>(module, "TextScore")
+      .def(nb::init<>())
+      .def("add", add, nb::arg("token"), nb::arg("logits"), nb::arg("base_logits") = nb::none())
+      .def_ro("loss", &TextScore::loss)
+      .def_ro("base_loss", &TextScore::base_loss)
+      .def_ro("divergence", &TextScore::divergence)
+      .def_ro("same_top", &TextScore::same_top);
+}
+
 }  // namespace
 
 void bind_generation(nb::module_& module) {
+  bind_text_score(module);
   const nb::class_<Executor> executor(module, "Executor");
   nb::class_<PythonExecutor, Executor>(module, "PythonExecutor")
       .def(nb::init<nb::callable, int64_t, int64_t, int64_t>());

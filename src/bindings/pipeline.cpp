@@ -25,13 +25,16 @@ Enum choice(std::string_view option, std::string_view word,
 void bind_options(nb::module_& module) {
   const auto make = [](CompileOptions* self, const std::string& target,
                        const std::optional<std::string>& kernels, const std::string& profile,
-                       std::optional<int64_t> context, bool strict,
+                       std::optional<int64_t> context, const std::string& cache_type_k,
+                       const std::string& cache_type_v, bool strict,
                        const std::optional<std::string>& block_order, const std::string& weights,
                        int64_t inline_limit, bool encodings_on_types, bool quant_types,
                        const std::optional<Path>& dump_passes) {
     CompileOptions options = {.target = target,
                               .profile = profile,
                               .context = context,
+                              .cache_type_k = cache_type_k,
+                              .cache_type_v = cache_type_v,
                               .strict = strict,
                               .quant_types = quant_types,
                               .dump_passes = dump_passes};
@@ -50,7 +53,8 @@ void bind_options(nb::module_& module) {
   nb::class_<CompileOptions>(module, "CompileOptions")
       .def("__init__", make, nb::kw_only(), nb::arg("target") = defaults.target,
            nb::arg("kernels") = nb::none(), nb::arg("profile") = defaults.profile,
-           nb::arg("context") = nb::none(), nb::arg("strict") = false,
+           nb::arg("context") = nb::none(), nb::arg("cache_type_k") = defaults.cache_type_k,
+           nb::arg("cache_type_v") = defaults.cache_type_v, nb::arg("strict") = false,
            nb::arg("block_order") = nb::none(), nb::arg("weights") = "archive",
            nb::arg("inline_limit") = defaults.emit.inline_limit,
            nb::arg("encodings_on_types") = false, nb::arg("quant_types") = false,

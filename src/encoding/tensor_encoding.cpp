@@ -3,24 +3,26 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/arithmetic.h"
 #include "base/text.h"
+#include "encoding/turbo_quant_constants.h"
 
 namespace packlane {
 namespace {
 
-/// The codes of a TurboQuant vector, or its signs: a whole number of bytes, moved one at a time
-/// unless they fill whole words.
+/// The codes of a TurboQuant vector, or its signs, in whole words.
 BlockField code_field(int64_t bits, int64_t vector_size) {
-  const int64_t bytes = bits * vector_size / 8;
-  return {bytes, bytes % 4 == 0 ? 4 : 1};
+  return {4 * divide_up(bits * vector_size, 32), 4};
 }
 
 void check_turbo_quant(std::string_view kind, int64_t bits, int64_t vector_size) {
   if (bits != 2 && bits != 3 && bits != 4 && bits != 8) {
     fail(kind, " takes 2, 3, 4 or 8 bits, not ", bits);
   }
-  if (vector_size < 8 || vector_size > 4096 || vector_size % 8 != 0) {
-    fail(kind, " takes vectors of a multiple of 8 values up to 4096, not ", vector_size);
+  if (vector_size < 8 || std::cmp_greater(vector_size, turbo_quant::kMaxVectorSize) ||
+      vector_size % 8 != 0) {
+    fail(kind, " takes vectors of a multiple of 8 values up to ", turbo_quant::kMaxVectorSize,
+         ", not ", vector_size);
   }
 }
 
@@ -51,7 +53,7 @@ TensorEncoding TensorEncoding::blocks(std::string kind, int64_t block_elements, 
     return letter == '_' || (letter >= '0' && letter <= '9') || (letter >= 'A' && letter <= 'Z') ||
            (letter >= 'a' && letter <= 'z');
   };
-  if (kind.empty() || kind == "Dense" || kind == "Opaque" ||
+  if (kind.empty() || kind == "Dense" || kind == "Opaque" || kind.starts_with("TurboQuant") ||
       !std::ranges::all_of(kind, is_word_letter)) {
     fail(in_quotes(kind), " cannot name an encoding: use a new word of letters, digits and '_'");
   }

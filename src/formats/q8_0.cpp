@@ -8,8 +8,7 @@ namespace {
 Tensor encode_q8_0(const Tensor& values) {
   const Tensor scales = reduce_max(abs(values), {1}, true) / 127;
   const Tensor codes = round(values / select(equal(scales, 0), 1, scales));
-  const Tensor bits = cast(bitcast(cast(scales, DType::kF16), DType::kI16), DType::kI32);
-  return cast(concat({bits, bits >> 8, cast(codes, DType::kI32)}, 1), DType::kI8);
+  return cast(concat({half_bytes(scales), cast(codes, DType::kI32)}, 1), DType::kI8);
 }
 
 }  // namespace

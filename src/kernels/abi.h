@@ -28,6 +28,9 @@ enum class Combine : uint8_t { kNone, kAdd, kSiluGate };
 /// Which two elements of a head rotate together.
 enum class Pairing : uint8_t { kAdjacent, kHalves };
 
+/// How a KV cache is stored, but for its bits. kScaled is Q8_0 or Q4_0.
+enum class CacheKind : uint8_t { kF16, kScaled, kPolar, kPolarQjl };
+
 /// Room for what `prepare_row` writes.
 constexpr size_t prepared_row_bytes(bool dense, size_t columns) {
   return dense ? columns * sizeof(float) : columns / kGroupSize * 48;
@@ -61,7 +64,8 @@ using Attention = void(const float* queries, const float* keys, const float* val
                        const float* cosines, const float* sines, uint8_t* key_cache,
                        uint8_t* value_cache, const int32_t* span, float* y, size_t tokens,
                        size_t heads, size_t kv_heads, size_t head_size, size_t context,
-                       size_t rotary_pairs, size_t pairing, float scale, size_t group,
+                       size_t rotary_pairs, size_t pairing, float scale, size_t key_kind,
+                       size_t key_bits, size_t value_kind, size_t value_bits, size_t group,
                        size_t groups);
 
 }  // namespace packlane::kernels

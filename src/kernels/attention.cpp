@@ -1,5 +1,5 @@
 // Causal attention over a KV cache, with the rotary embedding and the cache write folded in.
-#include "kernels/cache_f16.h"
+#include "kernels/cache.h"
 
 namespace packlane::kernels {
 namespace {
@@ -7,8 +7,8 @@ namespace {
 struct Problem {
   const float* cosines;
   const float* sines;
-  uint8_t* key_cache;
-  uint8_t* value_cache;
+  Cache keys;
+  Cache values;
   size_t heads;
   size_t kv_heads;
   size_t head_size;
@@ -44,32 +44,53 @@ void rotate(const Problem& problem, size_t token, const float* __restrict head,
   }
 }
 
-uint8_t* cache_of(const Problem& problem, uint8_t* caches, size_t kv_head) {
-  return caches + kv_head * problem.context * HalfCache::vector_bytes(problem.head_size);
+/// The tokens lie within one period of anchors.
+__attribute__((noinline)) void append(const Problem& problem, const float* keys,
+                                      const float* values, size_t kv_head, Range tokens) {
+  const Cache key_cache = problem.keys.of_head(kv_head, problem.context);
+  const Cache value_cache = problem.values.of_head(kv_head, problem.context);
+  float anchor[kMaxDecodedSize];
+  bool has_anchor = false;
+  for (size_t token = tokens.first; token < tokens.last; ++token) {
+    const size_t source = (token * problem.kv_heads + kv_head) * problem.head_size;
+    const size_t position = problem.position + token;
+    const size_t phase = position % turbo_quant::kAnchorPeriod;
+    if (key_cache.is_quantized() && !has_anchor && phase >= turbo_quant::kAnchorKeys) {
+      key_cache.find_anchor(position - phase, anchor);
+      has_anchor = true;
+    }
+    float key[kMaxHeadSize];
+    rotate(problem, token, keys + source, key);
+    key_cache.write_key(position, key, has_anchor ? anchor : nullptr);
+    value_cache.write_value(position, values + source);
+  }
 }
 
-void append(const Problem& problem, const float* keys, const float* values, size_t kv_head,
-            size_t token) {
-  const size_t size = problem.head_size;
-  const size_t source = (token * problem.kv_heads + kv_head) * size;
-  const size_t position = problem.position + token;
-  float key[kMaxHeadSize];
-  rotate(problem, token, keys + source, key);
-  HalfCache::write_key(cache_of(problem, problem.key_cache, kv_head), position, key, size);
-  HalfCache::write_value(cache_of(problem, problem.value_cache, kv_head), position, values + source,
-                         size);
+/// A key may depend on earlier ones of its period, so each workgroup takes whole periods.
+void append_share(const Problem& problem, const float* keys, const float* values, size_t count,
+                  size_t group, size_t groups) {
+  constexpr size_t kPeriod = turbo_quant::kAnchorPeriod;
+  const size_t phase = problem.position % kPeriod;
+  const size_t periods = divide_up(phase + count, kPeriod);
+  const Range range = share(problem.kv_heads * periods, 1, group, groups);
+  for (size_t item = range.first; item < range.last; ++item) {
+    const size_t period = item % periods;
+    const size_t first = period == 0 ? 0 : period * kPeriod - phase;
+    const size_t last = smaller((period + 1) * kPeriod - phase, count);
+    append(problem, keys, values, item / periods, {first, last});
+  }
 }
 
 /// Decodes each block of the cache once for all the rows.
-void attend_decoded(QueryRows& rows, const uint8_t* keys, const uint8_t* values,
+void attend_decoded(QueryRows& rows, const Cache& keys, const Cache& values,
                     const HeadShape& shape) {
   // What a block leaves unwritten goes only into results that are masked or dropped.
-  alignas(kCacheLine) float block[kBlockFloats];
+  alignas(kCacheLine) float block[kBlockFloats + kWideLanes];
   for (size_t first = 0; first < rows.visible(); first += shape.block_keys) {
     const Range range = {first, smaller(first + shape.block_keys, rows.visible())};
-    HalfCache::decode_keys(keys, range, shape, block);
+    keys.decode_keys(range, shape, block);
     rows.score(FloatBlock{block, shape.block_keys}, first);
-    HalfCache::decode_values(values, range, shape, block);
+    values.decode_values(range, shape, block);
     rows.mix(FloatBlock{block, shape.padded_size}, first);
   }
 }
@@ -83,32 +104,40 @@ void attend_in_place(QueryRows& rows, const uint8_t* keys, const uint8_t* values
 }
 
 /// `range` counts the KV head's query rows token by token, and within a token head by head.
-void attend(const Problem& problem, const float* queries, float scale, size_t kv_head, Range range,
-            float* y) {
-  const HeadShape shape(problem.head_size);
+__attribute__((noinline)) void attend(const Problem& problem, const HeadShape& shape,
+                                      const float* queries, float scale, size_t kv_head,
+                                      Range range, float* y) {
+  const size_t size = problem.head_size;
+  const Cache keys = problem.keys.of_head(kv_head, problem.context);
+  const Cache values = problem.values.of_head(kv_head, problem.context);
   const size_t sharing = problem.heads / problem.kv_heads;
   const auto offset_of = [&](size_t row) {
-    return (row / sharing * problem.heads + kv_head * sharing + row % sharing) * shape.size;
+    return (row / sharing * problem.heads + kv_head * sharing + row % sharing) * size;
   };
-  QueryRows rows(shape);
+  QueryRows rows(shape, keys.is_quantized());
   for (size_t row = range.first; row < range.last; ++row) {
     float* query = rows.add(problem.position + row / sharing + 1);
     rotate(problem, row / sharing, queries + offset_of(row), query);
-    for (size_t i = 0; i < shape.size; i += kLanes) {
+    for (size_t i = 0; i < size; i += kLanes) {
       store(query + i, load<Floats>(query + i) * (scale * kLog2OfE));
     }
+    keys.to_cache_axes(query);
   }
 
-  const uint8_t* keys = cache_of(problem, problem.key_cache, kv_head);
-  const uint8_t* values = cache_of(problem, problem.value_cache, kv_head);
-  if (range.last - range.first <= QueryRows::kFewRows && shape.size == shape.padded_size) {
-    attend_in_place(rows, keys, values, shape);
+  if (range.last - range.first <= QueryRows::kFewRows && size == shape.padded_size &&
+      !keys.is_quantized() && !values.is_quantized()) {
+    attend_in_place(rows, keys.bytes(), values.bytes(), shape);
   } else {
     attend_decoded(rows, keys, values, shape);
   }
 
   for (size_t row = range.first; row < range.last; ++row) {
-    rows.write_result(row - range.first, y + offset_of(row));
+    float result[kMaxDecodedSize];
+    rows.write_result(row - range.first, result);
+    values.from_cache_axes(result);
+    for (size_t i = 0; i < size; i += kLanes) {
+      store(y + offset_of(row) + i, load<Floats>(result + i));
+    }
   }
 }
 
@@ -118,32 +147,38 @@ PACKLANE_ENTRY_POINT void packlane_attention(
     const float* queries, const float* keys, const float* values, const float* cosines,
     const float* sines, uint8_t* key_cache, uint8_t* value_cache, const int32_t* span, float* y,
     size_t tokens, size_t heads, size_t kv_heads, size_t head_size, size_t context,
-    size_t rotary_pairs, size_t pairing, float scale, size_t group, size_t groups) {
+    size_t rotary_pairs, size_t pairing, float scale, size_t key_kind, size_t key_bits,
+    size_t value_kind, size_t value_bits, size_t group, size_t groups) {
   const size_t position = clamped(span[0], context);
   const size_t count = smaller(valid_rows(span, tokens), context - position);
   const Problem problem = {
-      cosines,  sines,     key_cache, value_cache,  heads,
-      kv_heads, head_size, context,   rotary_pairs, static_cast<Pairing>(pairing),
+      cosines,
+      sines,
+      Cache(key_cache, static_cast<CacheKind>(key_kind), key_bits, head_size),
+      Cache(value_cache, static_cast<CacheKind>(value_kind), value_bits, head_size),
+      heads,
+      kv_heads,
+      head_size,
+      context,
+      rotary_pairs,
+      static_cast<Pairing>(pairing),
       position};
   if (queries == nullptr) {
-    const Range range = share(kv_heads * count, 1, group, groups);
-    for (size_t item = range.first; item < range.last; ++item) {
-      append(problem, keys, values, item / count, item % count);
-    }
+    append_share(problem, keys, values, count, group, groups);
     return;
   }
+  const HeadShape shape(problem.keys.decoded_size(), problem.values.decoded_size());
   const size_t rows_per_head = count * (heads / kv_heads);
   const Range range = share(kv_heads * rows_per_head, 1, group, groups);
   for (size_t row = range.first; row < range.last;) {
     const size_t kv_head = row / rows_per_head;
     const size_t first = row % rows_per_head;
-    const size_t taken =
-        smaller(smaller(HeadShape(head_size).max_rows, rows_per_head - first), range.last - row);
+    const size_t taken = smaller(smaller(shape.max_rows, rows_per_head - first), range.last - row);
     if (keys != nullptr) {
       // Workgroups that share a KV head each write the same bytes before they read them.
-      append(problem, keys, values, kv_head, 0);
+      append(problem, keys, values, kv_head, {0, 1});
     }
-    attend(problem, queries, scale, kv_head, {first, first + taken}, y);
+    attend(problem, shape, queries, scale, kv_head, {first, first + taken}, y);
     row += taken;
   }
 }

@@ -4,6 +4,7 @@
 // order, so a row's result does not depend on the rows that it is computed with.
 #pragma once
 
+#include "encoding/turbo_quant_constants.h"
 #include "kernels/common.h"
 
 namespace packlane::kernels {
@@ -16,17 +17,26 @@ inline constexpr size_t kMaxBlockKeys = 64;
 inline constexpr size_t kRegisterRows = kVectorRegisters * 3 / 8;
 inline constexpr size_t kMaxQueryRows = 60;
 
-struct HeadShape {
-  explicit HeadShape(size_t head_size)
-      : size(head_size),
-        padded_size(divide_up(size, kWideLanes) * kWideLanes),
-        block_keys(padded_size * kMaxBlockKeys <= kBlockFloats ? kMaxBlockKeys
-                                                               : kBlockFloats / kMaxHeadSize),
-        max_rows(smaller(kMaxQueryRows, kQueryFloats / padded_size)) {}
+/// A decoded key or value may be twice as long as the head.
+inline constexpr size_t kMaxDecodedSize = 2 * kMaxHeadSize;
 
-  size_t size;
+struct HeadShape {
+  HeadShape(size_t decoded_key_size, size_t decoded_value_size)
+      : key_size(decoded_key_size),
+        value_size(decoded_value_size),
+        padded_size(padded(key_size > value_size ? key_size : value_size)),
+        max_rows(smaller(kMaxQueryRows, kQueryFloats / padded_size)) {
+    while (padded_size * block_keys > kBlockFloats) {
+      block_keys /= 2;
+    }
+  }
+
+  static size_t padded(size_t size) { return divide_up(size, kWideLanes) * kWideLanes; }
+
+  size_t key_size;
+  size_t value_size;
   size_t padded_size;
-  size_t block_keys;
+  size_t block_keys = kMaxBlockKeys;
   size_t max_rows;
 };
 
@@ -120,7 +130,7 @@ class QueryRows {
   /// So few rows can take any kind of block. More take only a FloatBlock.
   static constexpr size_t kFewRows = 4;
 
-  explicit QueryRows(const HeadShape& shape) : shape_(shape) {}
+  QueryRows(const HeadShape& shape, bool has_anchors) : shape_(shape), has_anchors_(has_anchors) {}
 
   /// Adds a row that sees the first `visible` keys, which are no fewer than the row before sees.
   /// Gives the place for its query, scaled so that scores are logarithms to base 2.
@@ -146,10 +156,13 @@ class QueryRows {
                                     weights_[row],
                                     kMaxBlockKeys,
                                     nullptr,
-                                    shape_.size,
+                                    shape_.key_size,
                                     width};
       product.run(keys, rows);
       for (size_t i = row; i < row + rows; ++i) {
+        if (has_anchors_) {
+          add_anchor_score(i, first_key, width);
+        }
         weigh(i, first_key, width);
       }
     });
@@ -160,16 +173,15 @@ class QueryRows {
   void mix(Block values, size_t first_key) {
     for_each_group(first_key, [&](size_t row, size_t rows, size_t seen) {
       const BlockProduct product = {
-          weights_[row],      kMaxBlockKeys, totals_ + row * shape_.padded_size,
-          shape_.padded_size, kept_ + row,   seen,
-          shape_.padded_size};
+          weights_[row], kMaxBlockKeys, totals_ + row * shape_.padded_size,  shape_.padded_size,
+          kept_ + row,   seen,          HeadShape::padded(shape_.value_size)};
       product.run(values, rows);
     });
   }
 
   void write_result(size_t row, float* y) const {
     const float inverse = 1.0F / sum_of_lanes(weight_sums_[row]);
-    for (size_t i = 0; i < shape_.size; i += kLanes) {
+    for (size_t i = 0; i < shape_.value_size; i += kLanes) {
       store(y + i, load<Floats>(totals_ + row * shape_.padded_size + i) * inverse);
     }
   }
@@ -185,6 +197,24 @@ class QueryRows {
         visit(row, rows, smaller(visible - first_key, shape_.block_keys));
       }
       row += rows;
+    }
+  }
+
+  /// A key that is stored less an anchor lacks the mean score of the anchor's keys.
+  PACKLANE_INLINE void add_anchor_score(size_t row, size_t first_key, size_t width) {
+    static_assert(turbo_quant::kAnchorKeys == kLanes &&
+                  turbo_quant::kAnchorPeriod % kMaxBlockKeys == 0);
+    float* scores = weights_[row];
+    const bool starts_period = first_key % turbo_quant::kAnchorPeriod == 0;
+    const auto first_scores = load<Floats>(scores);
+    if (starts_period) {
+      anchor_scores_[row] = sum_of_lanes(first_scores) / kLanes;
+    }
+    for (size_t key = 0; key < width; key += kWideLanes) {
+      store(scores + key, load<WideFloats>(scores + key) + anchor_scores_[row]);
+    }
+    if (starts_period) {
+      store(scores, first_scores);
     }
   }
 
@@ -217,8 +247,10 @@ class QueryRows {
   WideFloats weight_sums_[kMaxQueryRows];
   float peaks_[kMaxQueryRows];
   float kept_[kMaxQueryRows];
+  float anchor_scores_[kMaxQueryRows];
   size_t visible_[kMaxQueryRows];
   HeadShape shape_;
+  bool has_anchors_;
   size_t count_ = 0;
 };
 

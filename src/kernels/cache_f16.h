@@ -32,21 +32,23 @@ struct HalfCache {
     }
   }
 
-  /// Whole tiles that cover `keys`, to floats [head size][block keys].
-  static void decode_keys(const uint8_t* cache, Range keys, const HeadShape& shape, float* out) {
-    const uint8_t* next = cache + keys.first * vector_bytes(shape.size);
+  /// Whole tiles that cover `keys`, to floats [size][stride].
+  static void decode_keys(const uint8_t* cache, Range keys, size_t size, float* out,
+                          size_t stride) {
+    const uint8_t* next = cache + keys.first * vector_bytes(size);
     for (size_t key = 0; key < keys.last - keys.first; key += kTileRows) {
-      for (size_t i = 0; i < shape.size; ++i, next += kTileRows * kBytes) {
-        store(out + i * shape.block_keys + key, load_halves(next));
+      for (size_t i = 0; i < size; ++i, next += kTileRows * kBytes) {
+        store(out + i * stride + key, load_halves(next));
       }
     }
   }
 
-  /// To floats [keys][padded head size].
-  static void decode_values(const uint8_t* cache, Range keys, const HeadShape& shape, float* out) {
-    for (size_t key = keys.first; key < keys.last; ++key, out += shape.padded_size) {
-      for (size_t i = 0; i < shape.size; i += kLanes) {
-        store(out + i, load_halves(cache + (key * shape.size + i) * kBytes));
+  /// To floats [keys][stride].
+  static void decode_values(const uint8_t* cache, Range keys, size_t size, float* out,
+                            size_t stride) {
+    for (size_t key = keys.first; key < keys.last; ++key, out += stride) {
+      for (size_t i = 0; i < size; i += kLanes) {
+        store(out + i, load_halves(cache + (key * size + i) * kBytes));
       }
     }
   }
@@ -58,7 +60,7 @@ template <bool kHoldsKeys>
 class HalfBlock {
  public:
   HalfBlock(const uint8_t* cache, size_t first_key, const HeadShape& shape)
-      : vector_bytes_(HalfCache::vector_bytes(shape.size)),
+      : vector_bytes_(HalfCache::vector_bytes(kHoldsKeys ? shape.key_size : shape.value_size)),
         bytes_(cache + first_key * vector_bytes_),
         ahead_(bytes_ + shape.block_keys * vector_bytes_) {}
 

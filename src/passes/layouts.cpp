@@ -12,6 +12,18 @@ void fill_in_order(Node& source, std::optional<BlockOrder> order) {
   }
 }
 
+void fill_in_cache_orders(Node& keys, Node& values, bool has_kernels) {
+  if (keys.kind == NodeKind::kState && has_kernels && is_tuned_cache(keys.outputs[0]) &&
+      is_tuned_cache(values.outputs[0])) {
+    fill_in_order(keys, tuned_feed_order());
+  }
+  for (Node* cache : {&keys, &values}) {
+    if (cache->kind == NodeKind::kState && cache->outputs[0].is_packed()) {
+      fill_in_order(*cache, BlockOrder::row_major());
+    }
+  }
+}
+
 }  // namespace
 
 void LayoutAssignmentPass::run(Graph& graph) const {
@@ -24,11 +36,9 @@ void LayoutAssignmentPass::run(Graph& graph) const {
         !spec.stored_encoding().is_per_element() &&
         spec.stored_encoding().divides_rows(spec.shape)) {
       fill_in_order(node, target_->feed_order);
-    } else if (node.op == &kAttentionOp && target_->tuned_kernels) {
-      Node& keys = graph.nodes[node.inputs[kKeyCache].node];
-      if (keys.kind == NodeKind::kState && is_tuned_cache(keys.outputs[0])) {
-        fill_in_order(keys, tuned_feed_order());
-      }
+    } else if (node.op == &kAttentionOp) {
+      fill_in_cache_orders(graph.nodes[node.inputs[kKeyCache].node],
+                           graph.nodes[node.inputs[kValueCache].node], target_->tuned_kernels);
     }
   }
 }

@@ -9,6 +9,7 @@
 #include "tensor/decoder_ops.h"
 #include "tensor/fused_linear.h"
 #include "tensor/storage.h"
+#include "tensor/turbo_quant.h"
 
 namespace packlane {
 namespace {
@@ -40,10 +41,22 @@ std::optional<std::string> kernel_object_for(const TensorSpec& matrix) {
   return is_built ? std::optional(name) : std::nullopt;
 }
 
+std::optional<kernels::CacheKind> cache_kind_of(const TensorSpec& cache) {
+  using kernels::CacheKind;
+  const TensorEncoding encoding = cache.stored_encoding();
+  if (turbo_quant::is_turbo_quant(encoding)) {
+    return turbo_quant::has_residual(encoding) ? CacheKind::kPolarQjl : CacheKind::kPolar;
+  }
+  if (encoding.kind() == "Q8_0" || encoding.kind() == "Q4_0") {
+    return CacheKind::kScaled;
+  }
+  return cache.dtype == DType::kF16 ? std::optional(CacheKind::kF16) : std::nullopt;
+}
+
 bool is_tuned_cache(const TensorSpec& cache) {
   const auto context = static_cast<size_t>(cache.shape[1]);
   const auto head_size = static_cast<size_t>(cache.shape[2]);
-  return cache.dtype == DType::kF16 && context % kernels::kContextStep == 0 &&
+  return cache_kind_of(cache) && context % kernels::kContextStep == 0 &&
          head_size % kernels::kHeadSizeStep == 0 && head_size <= kernels::kMaxHeadSize;
 }
 
@@ -60,7 +73,7 @@ bool has_tuned_kernel(const Graph& graph, const Node& node) {
     const TensorSpec& keys = graph.spec(node.inputs[kKeyCache]);
     const TensorSpec& values = graph.spec(node.inputs[kValueCache]);
     return is_tuned_cache(keys) && keys.stored_order() == tuned_feed_order() &&
-           is_tuned_cache(values) && !values.is_packed();
+           is_tuned_cache(values) && values.stored_order() == BlockOrder::row_major();
   }
   return false;
 }

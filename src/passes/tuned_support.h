@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "kernels/abi.h"
 #include "packlane/graph/graph.h"
 
 namespace packlane {
@@ -20,5 +21,8 @@ std::optional<std::string> kernel_object_for(const TensorSpec& matrix);
 bool is_tuned_cache(const TensorSpec& cache);
 
 bool has_tuned_kernel(const Graph& graph, const Node& node);
+
+/// What the attention kernel calls this cache's encoding, if it takes it.
+std::optional<kernels::CacheKind> cache_kind_of(const TensorSpec& cache);
 
 }  // namespace packlane

@@ -10,6 +10,7 @@
 #include "packlane/gguf/loader.h"
 #include "packlane/tensor/ops.h"
 #include "passes/tuned_support.h"
+#include "tensor/kv_cache.h"
 #include "tensor/storage.h"
 
 namespace packlane {
@@ -87,21 +88,23 @@ int64_t ModelProgram::batch_tokens() const {
                                                         : std::min(wanted, kPortableBatchTokens);
 }
 
-TensorSpec ModelProgram::cache_spec(int64_t context) const {
+TensorSpec ModelProgram::cache_spec(const std::string& type, int64_t context) const {
   const int64_t positions = round_up(context, kernels::kContextStep);
-  const TensorSpec spec = {{shape().kv_heads, positions, shape().head_size}, DType::kF16};
-  return spec.with_tensor_encoding(spec.stored_encoding());
+  return kv_cache_spec(type, {shape().kv_heads, positions, shape().head_size});
 }
 
 int64_t ModelProgram::cache_bytes(int64_t context) const {
-  return 2 * shape().layers * cache_spec(context).stored_bytes();
+  return shape().layers * (cache_spec(options_.cache_type_k, context).stored_bytes() +
+                           cache_spec(options_.cache_type_v, context).stored_bytes());
 }
 
 Tensors ModelProgram::run_layers(Trace& trace, const Tensor& tokens, const Tensor& span) const {
+  const TensorSpec keys = cache_spec(options_.cache_type_k, context_);
+  const TensorSpec values = cache_spec(options_.cache_type_v, context_);
   std::vector<KvCache> before;
   for (int64_t layer = 0; layer < shape().layers; ++layer) {
-    before.push_back({trace.state(text("blk.", layer, ".key_cache"), cache_spec(context_)),
-                      trace.state(text("blk.", layer, ".value_cache"), cache_spec(context_))});
+    before.push_back({trace.state(text("blk.", layer, ".key_cache"), keys),
+                      trace.state(text("blk.", layer, ".value_cache"), values)});
   }
   std::vector<KvCache> after = before;
   Tensors hidden = decoder_->hidden(tokens, span, after);

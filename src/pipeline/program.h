@@ -40,7 +40,7 @@ class ModelProgram {
   [[nodiscard]] ResolvedComputeGraph resolve(Graph graph) const;
 
  private:
-  [[nodiscard]] TensorSpec cache_spec(int64_t context) const;
+  [[nodiscard]] TensorSpec cache_spec(const std::string& type, int64_t context) const;
   Tensors run_layers(Trace& trace, const Tensor& tokens, const Tensor& span) const;
 
   CompileOptions options_;

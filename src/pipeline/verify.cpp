@@ -9,16 +9,18 @@
 #include "passes/tuned_support.h"
 #include "tensor/builtin_ops.h"
 #include "tensor/fused_linear.h"
+#include "tensor/kv_cache.h"
 
 namespace packlane {
 namespace {
 
-/// Not a whole number of the kernels' tiles.
-constexpr int64_t kProbeBatch = 6;
+/// Not a whole number of the kernels' tiles, and past the anchor keys of a quantized cache.
+constexpr int64_t kProbeBatch = 10;
 
 // A wrong layout or a wrong kernel gives errors of about 1.
 constexpr double kFloatTolerance = 0.005;
-/// Rounding activations to 8 bits costs about 0.01, and more next to an outlier.
+/// Rounding activations to 8 bits costs about 0.01, and more next to an outlier. In a quantized
+/// cache, a difference in the last bit may turn one code into the next.
 constexpr double kRoundedTolerance = 0.1;
 /// For the errors of all layers together.
 constexpr double kLogitsTolerance = 0.3;
@@ -53,6 +55,11 @@ ResolvedComputeGraph exposed(const ResolvedComputeGraph& resolved) {
   return ResolvedComputeGraph(std::move(graph), resolved.target(), resolved.instruction_set());
 }
 
+bool has_quantized_cache(const Graph& graph, const Node& node) {
+  return node.op == &kAttentionOp && (is_quantized_cache(graph.spec(node.inputs[kKeyCache])) ||
+                                      is_quantized_cache(graph.spec(node.inputs[kValueCache])));
+}
+
 /// Compares the ops of one call of the probe.
 class OpChecker {
  public:
@@ -68,6 +75,8 @@ class OpChecker {
   void operator()(NodeId id, const Tensors& operands, Tensors& results) {
     const Node& node = graph_.nodes[id];
     const bool is_product = node.op == &kLinearOp || node.op == &kGatedLinearOp;
+    const bool is_rounded =
+        (is_product && node.backend == kTunedBackend) || has_quantized_cache(graph_, node);
     // A large residual would hide a wrong product.
     const std::optional<Tensor> residual =
         is_product ? LinearOperands<Tensor>::parse(operands, node.attributes).residual
@@ -82,12 +91,11 @@ class OpChecker {
       }
       const std::vector<std::string> names = tensors_behind(node, i);
       follow_layer(names);
-      comparisons_.push_back(
-          {layer_,
-           text(node.name(), names.empty() ? "" : " of ", join(names, " and "), " in ",
-                graph_.name),
-           relative_error(own_part(compiled->second), own_part(results[i])),
-           is_product && node.backend == kTunedBackend ? kRoundedTolerance : kFloatTolerance});
+      comparisons_.push_back({layer_,
+                              text(node.name(), names.empty() ? "" : " of ", join(names, " and "),
+                                   " in ", graph_.name),
+                              relative_error(own_part(compiled->second), own_part(results[i])),
+                              is_rounded ? kRoundedTolerance : kFloatTolerance});
       results[i] = compiled->second;
     }
   }
@@ -145,6 +153,13 @@ Verifier::Verifier(const GgufFile& file, const CompileOptions& options) : progra
   functions_ = {exposed(program_.resolve(program_.prefill(batch))),
                 exposed(program_.resolve(program_.decode()))};
   probe_ = emit_module(functions_, options.emit);
+  const Graph& graph = functions_[0].graph();
+  if (std::ranges::any_of(
+          graph.nodes, [&graph](const Node& node) { return has_quantized_cache(graph, node); })) {
+    CompileOptions plain = options;
+    plain.cache_type_k = plain.cache_type_v = "f16";
+    unquantized_.emplace(file, plain);
+  }
 }
 
 std::vector<Comparison> Verifier::run(const Invoke& invoke_probe, Executor& model) const {
@@ -161,12 +176,19 @@ std::vector<Comparison> Verifier::run(const Invoke& invoke_probe, Executor& mode
   }
 
   // The real module against the graph as it was traced, which checks the passes too.
-  const Tensors eager =
-      Interpreter().run(program_.prefill(count + 1), as_tensors({tokens_, {0, count + 1}}));
+  const auto eager_logits = [&](const ModelProgram& program) {
+    const Tensors inputs = as_tensors({tokens_, {0, count + 1}});
+    return Interpreter().run(program.prefill(count + 1), inputs)[0].to_floats();
+  };
+  const std::vector<float> eager = eager_logits(program_);
+  double tolerance = program_.target().tuned_kernels ? kLogitsTolerance : kRoundedTolerance;
+  if (unquantized_) {
+    // Two runs that differ a little round their caches independently.
+    tolerance += 2 * relative_error(eager, eager_logits(*unquantized_));
+  }
   model.forward(batch, 0);
   const std::span<const float> logits = model.forward(std::span(tokens_).last(1), count);
-  comparisons.push_back({"logits", "the whole module", relative_error(logits, eager[0].to_floats()),
-                         program_.target().tuned_kernels ? kLogitsTolerance : kRoundedTolerance});
+  comparisons.push_back({"logits", "the whole module", relative_error(logits, eager), tolerance});
   return comparisons;
 }
 

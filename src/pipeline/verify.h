@@ -37,6 +37,8 @@ class Verifier {
 
  private:
   ModelProgram program_;
+  /// The same with an f16 cache, if it has a quantized one.
+  std::optional<ModelProgram> unquantized_;
   /// All but the last are run as a batch.
   std::vector<int32_t> tokens_;
   std::vector<ResolvedComputeGraph> functions_;

@@ -6,7 +6,7 @@
 #include "packlane/tensor/layers.h"
 #include "tensor/arrays.h"
 #include "tensor/builtin_ops.h"
-#include "tensor/storage.h"
+#include "tensor/kv_cache.h"
 
 namespace packlane {
 namespace {
@@ -66,26 +66,6 @@ TensorSpecs infer_attention(const TensorSpecs& operands, const Attributes& /*att
   return {{queries, DType::kF32}, operands[kKeyCache], operands[kValueCache]};
 }
 
-/// The cache with the valid rows of a batch written at their positions.
-Tensor appended(const Tensor& cache, const Tensor& batch, const Tensor& position,
-                const Tensor& count) {
-  if (cache.spec().is_packed()) {
-    fail("a cache of ", to_string(cache.spec()), " needs a tuned kernel");
-  }
-  const int64_t rows = batch.size(0);
-  const Tensor fresh = reshape(batch, {rows, cache.size(0), cache.size(2)});
-  if (rows == 1) {
-    return dynamic_update(cache, 1, position, cast(transpose(fresh, {1, 0, 2}), cache.dtype()));
-  }
-  // Padding may reach past the context. Then the window starts earlier, and keeps what it covers.
-  const Tensor start = minimum(position, static_cast<int>(cache.size(1) - rows));
-  const Tensor sources = iota(rows) - (position - start);
-  const Tensor is_fresh = reshape(greater_equal(sources, 0) & less(sources, count), {1, rows, 1});
-  const Tensor moved = cast(transpose(gather(fresh, sources), {1, 0, 2}), cache.dtype());
-  return dynamic_update(cache, 1, start,
-                        select(is_fresh, moved, dynamic_slice(cache, 1, start, rows)));
-}
-
 Tensors decompose_attention(const Tensors& operands, const Attributes& attributes) {
   const int64_t rows = operands[kQueries].size(0);
   const int64_t kv_heads = operands[kKeyCache].size(0);
@@ -99,21 +79,24 @@ Tensors decompose_attention(const Tensors& operands, const Attributes& attribute
                   head_size);
   };
   const Tensor position = reshape(slice(operands[kSpan], 0, 0, 1), {});
-  const Tensor count = reshape(slice(operands[kSpan], 0, 1, 2), {});
-  const Tensor keys = appended(operands[kKeyCache], rotated(operands[kKeys]), position, count);
-  const Tensor values = appended(operands[kValueCache], operands[kValues], position, count);
+  const WrittenCache keys =
+      write_keys(operands[kKeyCache], rotated(operands[kKeys]), operands[kSpan]);
+  const WrittenCache values =
+      write_values(operands[kValueCache], operands[kValues], operands[kSpan]);
 
   // The heads that share a KV head become more rows: [kv_heads, rows * sharing, head_size].
   Tensor queries = reshape(rotated(operands[kQueries]), {rows, kv_heads, -1});
   queries = reshape(transpose(queries, {1, 0, 2}), {kv_heads, -1, head_size});
-  Tensor scores =
-      apply_single(kMatmulOp, {queries * attributes.number("scale"), keys}, {{"transposed", 1}});
+  queries = to_cache_axes(queries, keys.cache.spec());
+  Tensor scores = apply_single(kMatmulOp, {queries * attributes.number("scale"), keys.vectors},
+                               {{"transposed", 1}});
   scores = reshape(scores, {kv_heads, rows, -1, context});
   const Tensor is_visible = less_equal(iota(context), reshape(iota(rows) + position, {rows, 1, 1}));
   scores = select(is_visible, scores, -std::numeric_limits<double>::infinity());
-  const Tensor mixed = matmul(reshape(softmax(scores), {kv_heads, -1, context}), values);
-  return {reshape(transpose(reshape(mixed, {kv_heads, rows, -1}), {1, 0, 2}), {rows, -1}), keys,
-          values};
+  Tensor mixed = matmul(reshape(softmax(scores), {kv_heads, -1, context}), values.vectors);
+  mixed = from_cache_axes(mixed, values.cache.spec());
+  return {reshape(transpose(reshape(mixed, {kv_heads, rows, -1}), {1, 0, 2}), {rows, -1}),
+          keys.cache, values.cache};
 }
 
 }  // namespace

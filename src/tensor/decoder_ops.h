@@ -22,7 +22,7 @@ struct RotaryAngles {
 /// Rotates each head of x [rows, heads * head_size].
 Tensor rotary(const Tensor& x, const RotaryAngles& angles, int64_t head_size);
 
-/// f16 [kv_heads, context, head_size] each.
+/// [kv_heads, context, head_size] each, stored as tensor/kv_cache.h says.
 struct KvCache {
   Tensor keys;
   Tensor values;

@@ -10,6 +10,7 @@
 #include "packlane/tensor/ops.h"
 #include "tensor/builtin_formats.h"
 #include "tensor/storage.h"
+#include "tensor/turbo_quant.h"
 
 namespace packlane {
 namespace {
@@ -72,6 +73,11 @@ Tensor spread(const Tensor& values, int64_t size) {
   return reshape(broadcast_to(unsqueeze(values, 2), repeated), {values.size(0), size});
 }
 
+Tensor half_bytes(const Tensor& values) {
+  const Tensor bits = cast(bitcast(cast(values, DType::kF16), DType::kI16), DType::kI32);
+  return concat({bits, bits >> 8}, 1);
+}
+
 void register_format(Format format) {
   if (!format.decode || format.encoding.is_dense() || format.encoding.is_opaque()) {
     fail("format ", in_quotes(format.name), " needs an encoding made of blocks, and a decoder");
@@ -110,6 +116,14 @@ const Format& find_format(std::string_view name) {
   fail("unknown encoding ", in_quotes(name), "; the known ones are ", join(names));
 }
 
+const Format& find_format(const TensorEncoding& encoding) {
+  const Format* format = format_of(TensorSpec{}.with_tensor_encoding(encoding));
+  if (format == nullptr) {
+    fail("no format is registered for ", encoding.name());
+  }
+  return *format;
+}
+
 TensorEncoding find_encoding(std::string_view name) {
   return find_format(name).encoding;
 }
@@ -135,6 +149,9 @@ Tensor quantize(const Tensor& x, const Format& format) {
 
 const Format* format_of(const TensorSpec& spec) {
   const TensorEncoding encoding = spec.stored_encoding();
+  if (turbo_quant::is_turbo_quant(encoding)) {
+    return &turbo_quant::format_for(encoding);
+  }
   for (const Format* format : all_formats()) {
     if (encoding.is_opaque() ? format->decode && format->name == encoding.opaque_name()
                              : format->encoding == encoding && format->dtype == spec.dtype) {

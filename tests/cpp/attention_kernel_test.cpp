@@ -4,6 +4,7 @@
 #include "kernel_calls.h"
 #include "random_tensors.h"
 #include "tensor/decoder_ops.h"
+#include "tensor/kv_cache.h"
 
 namespace packlane::testing {
 namespace {
@@ -16,35 +17,62 @@ struct Heads {
   int64_t size;
   int64_t rotary_pairs;
   Pairing pairing;
+  std::string_view key_type = "f16";
+  std::string_view value_type = "f16";
 };
 
 constexpr Heads kSampleHeads[] = {
-    {9, 3, 64, 32, Pairing::kAdjacent}, {2, 2, 40, 20, Pairing::kHalves},
-    {5, 1, 8, 3, Pairing::kAdjacent},   {4, 2, 32, 6, Pairing::kHalves},
-    {2, 1, 24, 0, Pairing::kAdjacent},  {1, 1, 256, 128, Pairing::kHalves},
+    {9, 3, 64, 32, Pairing::kAdjacent},
+    {2, 2, 40, 20, Pairing::kHalves},
+    {5, 1, 8, 3, Pairing::kAdjacent},
+    {4, 2, 32, 6, Pairing::kHalves},
+    {2, 1, 24, 0, Pairing::kAdjacent},
+    {1, 1, 256, 128, Pairing::kHalves},
+    {3, 1, 64, 32, Pairing::kAdjacent, "turbo4", "turbo3"},
+    {2, 2, 80, 40, Pairing::kHalves, "turbo3", "turbo4"},
+    {2, 1, 40, 4, Pairing::kAdjacent, "turbo2", "turbo8"},
+    {1, 1, 24, 0, Pairing::kAdjacent, "turbo8", "turbo2"},
+    {2, 1, 96, 0, Pairing::kAdjacent, "q8_0", "q4_0"},
+    {2, 2, 64, 8, Pairing::kAdjacent, "q4_0", "q8_0"},
+    {1, 1, 256, 0, Pairing::kAdjacent, "turbo2_qjl", "turbo3_qjl"},
+    {2, 1, 8, 4, Pairing::kAdjacent, "turbo3_qjl", "turbo2_qjl"},
+    {2, 1, 40, 0, Pairing::kAdjacent, "turbo4_qjl", "turbo8_qjl"},
+    {2, 1, 48, 0, Pairing::kAdjacent, "turbo8_qjl", "f16"},
+    {2, 1, 24, 0, Pairing::kAdjacent, "f16", "turbo4_qjl"},
 };
 /// More than two of the kernel's blocks of keys, and not a whole number of tiles.
 constexpr int64_t kTokens = 203;
 constexpr int64_t kContext = 208;
 constexpr float kScale = 0.3F;
 
+TensorSpec cache_spec(const Heads& heads, std::string_view type) {
+  return kv_cache_spec(type, {heads.kv_heads, kContext, heads.size});
+}
+
+Tensor empty_cache(const TensorSpec& spec) {
+  std::vector<std::byte> zeros(spec.stored_bytes());
+  return Tensor(TensorData(spec.shape, spec.stored_encoding(), SharedBytes::own(std::move(zeros)),
+                           BlockOrder::row_major(), spec.dtype));
+}
+
 /// The inputs of a whole sequence.
 struct Sequence {
   Sequence(const Heads& layout, RandomTensors random)
       : heads(layout),
         queries(random.floats({kTokens, heads.heads * heads.size}, -2, 2)),
-        keys(random.floats({kTokens, heads.kv_heads * heads.size}, -2, 2)),
+        keys(random.floats({kTokens, heads.kv_heads * heads.size}, -1, 3)),
         values(random.floats(keys.shape())),
         cosines(random.floats({kTokens, std::max<int64_t>(1, heads.rotary_pairs)})),
-        sines(random.floats(cosines.shape())) {}
+        sines(random.floats(cosines.shape())),
+        key_spec(cache_spec(heads, heads.key_type)),
+        value_spec(cache_spec(heads, heads.value_type)) {}
 
   [[nodiscard]] std::vector<float> reference() const {
     const auto rotated = [this](const Tensor& x) {
       const RotaryAngles angles = {cosines, sines, heads.pairing == Pairing::kHalves};
       return heads.rotary_pairs == 0 ? x : rotary(x, angles, heads.size);
     };
-    const Tensor empty = full({heads.kv_heads, kContext, heads.size}, 0, DType::kF16);
-    KvCache cache = {empty, empty};
+    KvCache cache = {empty_cache(key_spec), empty_cache(value_spec)};
     const Tensor span({2}, std::vector<int32_t>{0, kTokens});
     return attention(rotated(queries), rotated(keys), values, cache, span, kScale).to_floats();
   }
@@ -55,6 +83,8 @@ struct Sequence {
   Tensor values;
   Tensor cosines;
   Tensor sines;
+  TensorSpec key_spec;
+  TensorSpec value_spec;
 };
 
 /// Feeds a sequence to the kernel piece by piece.
@@ -62,8 +92,8 @@ class KernelRun {
  public:
   KernelRun(kernels::Attention* kernel, const Sequence& sequence, size_t groups)
       : y(element_count(sequence.queries.shape()), kUntouched),
-        key_cache(sequence.heads.kv_heads * kContext * sequence.heads.size, kStale),
-        value_cache(key_cache),
+        key_cache(sequence.key_spec.stored_bytes() / 2, kStale),
+        value_cache(sequence.value_spec.stored_bytes() / 2, kStale),
         kernel_(kernel),
         sequence_(sequence),
         groups_(groups) {}
@@ -87,6 +117,9 @@ class KernelRun {
     const auto rows_of = [position](const Tensor& x, bool wanted = true) {
       return wanted ? floats_at(x, position * x.size(1)) : nullptr;
     };
+    const auto kind_of = [](const TensorSpec& cache) {
+      return static_cast<size_t>(cache_kind_of(cache).value_or(kernels::CacheKind::kF16));
+    };
     const Heads& heads = sequence_.heads;
     const int32_t span[] = {position, count};
     for (size_t group = 0; group < groups_; ++group) {
@@ -96,7 +129,9 @@ class KernelRun {
               reinterpret_cast<uint8_t*>(value_cache.data()), span,
               y.data() + position * heads.heads * heads.size, rows, heads.heads, heads.kv_heads,
               heads.size, kContext, heads.rotary_pairs, static_cast<size_t>(heads.pairing), kScale,
-              group, groups_);
+              kind_of(sequence_.key_spec), sequence_.key_spec.stored_encoding().bits(),
+              kind_of(sequence_.value_spec), sequence_.value_spec.stored_encoding().bits(), group,
+              groups_);
     }
   }
 
@@ -108,7 +143,8 @@ class KernelRun {
 void for_each_sequence(const std::function<void(kernels::Attention*, const Sequence&)>& body) {
   for_each_instruction_set([&body](const KernelLibrary& library) {
     for (const Heads& heads : kSampleHeads) {
-      const check::Context context(text(heads.heads, " heads of ", heads.size));
+      const check::Context context(text(heads.heads, " heads of ", heads.size, " in ",
+                                        heads.key_type, " and ", heads.value_type));
       body(library.find<kernels::Attention>("attention"), Sequence(heads, RandomTensors(1)));
     }
   });
@@ -118,7 +154,14 @@ TEST(attention_matches_the_reference) {
   for_each_sequence([](kernels::Attention* kernel, const Sequence& sequence) {
     KernelRun run(kernel, sequence, 1);
     run.batch(0, kTokens, kTokens);
-    CHECK_CLOSE(run.y, sequence.reference(), 1e-5);
+    const Tensor expected(sequence.queries.shape(), sequence.reference());
+    if (!is_quantized_cache(sequence.key_spec) && !is_quantized_cache(sequence.value_spec)) {
+      CHECK_CLOSE(run.y, expected.to_floats(), 1e-5);
+      return;
+    }
+    // A last bit may tip the odd code or scale over, so only the mean error is small.
+    const Tensor errors = abs(Tensor(expected.shape(), run.y) - expected);
+    CHECK_CLOSE(reduce_mean(errors, {0, 1}).to_floats(), std::vector<float>{0}, 1e-4);
   });
 }
 
@@ -144,9 +187,10 @@ TEST(padding_rows_reach_neither_the_output_nor_the_caches) {
     KernelRun run(kernel, sequence, 3);
     run.batch(0, 5, 16);
     CHECK_EQ(std::ranges::count(run.y, kUntouched), (kTokens - 5) * sequence.queries.size(1));
-    const int64_t stale = (kContext - 5) * sequence.keys.size(1);
-    CHECK_EQ(std::ranges::count(run.key_cache, KernelRun::kStale), stale);
-    CHECK_EQ(std::ranges::count(run.value_cache, KernelRun::kStale), stale);
+    for (const auto* cache : {&run.key_cache, &run.value_cache}) {
+      const int64_t written = std::ssize(*cache) - std::ranges::count(*cache, KernelRun::kStale);
+      CHECK_EQ(written, 5 * std::ssize(*cache) / kContext);
+    }
   });
 }
 

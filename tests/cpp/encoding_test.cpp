@@ -40,6 +40,7 @@ TEST(encodings_have_structure) {
   CHECK_EQ(structure_of(find_encoding("Q6_K")), Shape{256, 210, 6});
   CHECK_EQ(structure_of(TensorEncoding::ternary_packed()), Shape{4, 1, 2});
   CHECK_EQ(structure_of(TensorEncoding::turbo_quant_polar(3, 128)), Shape{128, 50, 3});
+  CHECK_EQ(structure_of(TensorEncoding::turbo_quant_polar_qjl(4, 80)), Shape{80, 48, 4});
   CHECK_EQ(structure_of(TensorEncoding::turbo_quant_polar_qjl(4, 64)), Shape{64, 36, 4});
   CHECK_EQ(structure_of(TensorEncoding::opaque("mine", 77)), Shape{0, 77, 0});
 }

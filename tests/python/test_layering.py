@@ -18,7 +18,7 @@ ALLOWED: dict[str, set[str]] = {
     "base": set(),
     "encoding": {"base"},
     "codebooks": set(),
-    "kernels": {"codebooks"},
+    "kernels": {"codebooks", "src/encoding/turbo_quant_constants.h"},
     "tensor": {"base", "encoding"},
     "formats": TENSOR | {"codebooks"},
     "memory": TENSOR,

@@ -25,7 +25,8 @@ class TensorEncoding {
                                std::vector<BlockField> fields);
   /// Four 2-bit codes a byte, and after the last byte one f32 scale for the whole tensor.
   static TensorEncoding ternary_packed();
-  /// One block is one vector of `vector_size` values.
+  /// One block is one vector of `vector_size` values, a multiple of 8 up to 512. `bits` is 2, 3, 4
+  /// or 8. docs/kv-cache.md has the layouts.
   static TensorEncoding turbo_quant_polar(int64_t bits, int64_t vector_size);
   static TensorEncoding turbo_quant_polar_qjl(int64_t bits, int64_t vector_size);
   /// Bytes that Packlane carries without knowing their meaning.

@@ -21,6 +21,10 @@ struct CompileOptions {
   std::string profile = "desktop";
   /// Tokens that the KV cache holds. By default the profile's, or the model's own if that is less.
   std::optional<int64_t> context = std::nullopt;
+  /// How the KV cache is stored: "f16", "q8_0", "q4_0", "turbo4" or another type of
+  /// docs/kv-cache.md.
+  std::string cache_type_k = "f16";
+  std::string cache_type_v = "f16";
   /// Refuses to widen or decode a weight, whatever the profile allows.
   bool strict = false;
   /// Takes the place of the target's feed order.

@@ -38,6 +38,9 @@ Tensor split_bits(const Tensor& numbers, int64_t bits, int64_t fields, int64_t r
 /// Repeats each element of [count, n] in place, to give [count, size].
 Tensor spread(const Tensor& values, int64_t size);
 
+/// For encoders: f32 [count, 1] as the two bytes of an f16, i32 [count, 2].
+Tensor half_bytes(const Tensor& values);
+
 /// Blocks whose values are exactly scale * code.
 struct ScaledCodes {
   /// i32 [count, block elements], each of which fits a signed byte.
@@ -72,6 +75,8 @@ std::vector<const Format*> all_formats();
 
 /// By name, in any letter case. Throws for an unknown one, listing the known.
 const Format& find_format(std::string_view name);
+/// The format of a block encoding, such as `TensorEncoding::turbo_quant_polar(4, 128)`.
+const Format& find_format(const TensorEncoding& encoding);
 TensorEncoding find_encoding(std::string_view name);
 
 /// The values of x, stored row-major in a Dense format or in one with an encoder, such as Q8_0.

@@ -7,7 +7,7 @@ import typer
 
 from .. import _progress
 from .._errors import PacklaneError
-from . import building, reports, running, timing
+from . import building, reports, running, scoring, timing
 
 app = typer.Typer(
     help="Compiles quantized GGUF models without unpacking their weights, and runs them.",
@@ -27,6 +27,7 @@ for command in (
     running.logits,
     running.tokenize,
     timing.bench,
+    scoring.perplexity,
 ):
     app.command()(command)
 

@@ -31,6 +31,20 @@ Context = Annotated[
         help="Tokens of context. By default the profile's, 4096 on a desktop.",
     ),
 ]
+CacheTypeK = Annotated[
+    str | None,
+    Option(
+        "-ctk",
+        "--cache-type-k",
+        metavar="TYPE",
+        parser=str.lower,
+        help="Keys in the KV cache: f16 (the default), q8_0, q4_0, turboN or turboN_qjl; N is 2, 3, 4 or 8.",
+    ),
+]
+CacheTypeV = Annotated[
+    str | None,
+    Option("-ctv", "--cache-type-v", metavar="TYPE", parser=str.lower, help="The same for values."),
+]
 Target = Annotated[str | None, Option(help="host (the default), generic or an x86-64 level.")]
 KernelChoice = Annotated[
     Kernels | None, Option(case_sensitive=False, help="By default tuned, if the target has them.")

@@ -33,6 +33,8 @@ def inspect(
     graph: Annotated[
         Path | None, Option(metavar="FILE.svg", help="Draw the first layer as compiled.")
     ] = None,
+    cache_type_k: flags.CacheTypeK = None,
+    cache_type_v: flags.CacheTypeV = None,
     target: flags.Target = None,
     kernels: flags.KernelChoice = None,
     block_order: flags.BlockOrder = None,
@@ -107,6 +109,8 @@ def plan(
     ] = None,
     as_json: flags.AsJson = False,
     context: flags.Context = None,
+    cache_type_k: flags.CacheTypeK = None,
+    cache_type_v: flags.CacheTypeV = None,
     target: flags.Target = None,
     kernels: flags.KernelChoice = None,
     profile: flags.Profile = None,
@@ -158,6 +162,8 @@ def verify(
     source: Annotated[Path | None, Option(help="A bundle's GGUF file, if it has moved.")] = None,
     threads: flags.Threads = None,
     context: flags.Context = None,
+    cache_type_k: flags.CacheTypeK = None,
+    cache_type_v: flags.CacheTypeV = None,
     target: flags.Target = None,
     kernels: flags.KernelChoice = None,
     block_order: flags.BlockOrder = None,

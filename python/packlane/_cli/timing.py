@@ -31,6 +31,8 @@ def bench(
     repetitions: Annotated[int, Option("-r", "--repetitions", min=1)] = 5,
     style: Annotated[Literal["md", "json"], Option("-o", "--output", case_sensitive=False)] = "md",
     threads: flags.Threads = None,
+    cache_type_k: flags.CacheTypeK = None,
+    cache_type_v: flags.CacheTypeV = None,
     target: flags.Target = None,
     kernels: flags.KernelChoice = None,
     by_op: Annotated[bool, Option("--profile", help="Show where the time goes instead.")] = False,
