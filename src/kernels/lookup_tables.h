@@ -24,6 +24,9 @@ constexpr Table<T, kSize> make_table(const Function& item) {
 
 using NibbleTable = Table<uint8_t, 16>;
 
+/// 16 bits of each lane.
+using HalfWords = uint16_t __attribute__((vector_size(2 * kLanes)));
+
 inline constexpr uint32_t kEachByte = 0x01010101U;
 
 /// Four indices into a codebook for each row, one in each byte.

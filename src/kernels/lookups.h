@@ -1,5 +1,6 @@
 // The vocabulary of unpack steps that look codes up. The file of each CPU family gives:
 //
+//   load_bytes_as_halves(address)       8 bytes, sign-extended to 16 bits
 //   look_up_nibbles(table, value)       each byte becomes the item that its low half picks
 //   spread_fields(value, first, bits)   byte i of each lane becomes the field of `bits` bits that
 //                                       starts at bit `first + i * bits`

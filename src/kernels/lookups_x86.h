@@ -9,6 +9,10 @@ PACKLANE_INLINE __m256i in_both_halves(const NibbleTable& table) {
   return _mm256_broadcastsi128_si256(load<__m128i>(table.items));
 }
 
+PACKLANE_INLINE HalfWords load_bytes_as_halves(const void* address) {
+  return bits_as<HalfWords>(_mm_cvtepi8_epi16(_mm_cvtsi64_si128(load<int64_t>(address))));
+}
+
 #ifdef __AVX512VBMI__
 
 // The masked forms are used because GCC 12 warns about the undefined lanes of the plain ones.
@@ -174,6 +178,8 @@ PACKLANE_INLINE Words copy_byte(Words value, size_t index, uint32_t targets) {
       _mm256_shuffle_epi8(native(value), native(sources | ((kEachByte - targets) << 7))));
 }
 
+#ifdef __AVXVNNI__
+
 template <class Book>
 PACKLANE_INLINE Words gather_entries(Indices indices, size_t byte) {
   Words at = copy_byte(indices.low_bytes, byte, 1);
@@ -183,6 +189,29 @@ PACKLANE_INLINE Words gather_entries(Indices indices, size_t byte) {
   const auto* table = reinterpret_cast<const int*>(kEntryNibbles<Book>.items);
   return bits_as<Words>(_mm256_i32gather_epi32(table, native(at), 4));
 }
+
+#else
+
+/// Most CPUs with only AVX2 have slow gathers, so the entries are loaded one by one.
+template <class Book>
+PACKLANE_INLINE Words gather_entries(Indices indices, size_t byte) {
+  const __m256i low = native(indices.low_bytes);
+  const __m256i high = native(indices.high_bits);
+  // Each 64 bits hold the four indices of one row.
+  const __m256i rows[] = {_mm256_unpacklo_epi8(low, high), _mm256_unpackhi_epi8(low, high)};
+  const auto entry = [&](size_t row) {
+    const auto index =
+        static_cast<uint16_t>(rows[row / 2 % 2][row / 4 * 2 + row % 2] >> (16 * byte));
+    return native(splat_word(&kEntryNibbles<Book>.items[index]));
+  };
+  const auto four = [&entry](size_t first) {
+    return _mm256_blend_epi32(_mm256_blend_epi32(entry(first), entry(first + 1), 0x22),
+                              _mm256_blend_epi32(entry(first + 2), entry(first + 3), 0x88), 0xcc);
+  };
+  return bits_as<Words>(_mm256_blend_epi32(four(0), four(4), 0xf0));
+}
+
+#endif
 
 /// The 8 bits of one byte, each at the top of the nibble that its element has in `kEntryNibbles`.
 PACKLANE_INLINE Words flags_in_nibbles(Words flags, size_t byte) {

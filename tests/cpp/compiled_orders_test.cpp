@@ -1,4 +1,4 @@
-// Every format in every block order, compiled, against the eager result of the row-major weight.
+// Every format and every block order, compiled, against the eager result of the row-major weight.
 #include "comparison.h"
 #include "packlane/tensor/layers.h"
 #include "random_tensors.h"
@@ -38,28 +38,21 @@ void add_gather(Comparison& cases, const Tensor& weight, const Tensor& declared)
   });
 }
 
-void check_portable(BlockOrder order) {
+/// Compiling a decoder takes long, so the formats take turns in the orders. The eager tests move
+/// the blocks of every format in every order, with the same ops.
+TEST(portable_code_reads_every_format_and_order) {
   RandomTensors random(10);
+  const std::vector<BlockOrder> orders = sample_orders();
   Comparison cases;
+  size_t turn = 0;
   for (const Format* format : all_formats()) {
     const Tensor weight = sample_weight(random, *format);
-    const Tensor declared = in_order(weight, order);
-    add_product(cases, random.floats({2, weight.size(1)}), weight, declared, Comparison::kRounding);
-    add_gather(cases, weight, declared);
+    add_product(cases, random.floats({2, weight.size(1)}), weight,
+                in_order(weight, orders[turn % orders.size()]), Comparison::kRounding);
+    ++turn;
+    add_gather(cases, weight, in_order(weight, orders[turn % orders.size()]));
   }
   cases.check(TargetOptimizers::find("generic"));
-}
-
-TEST(portable_code_reads_row_major) {
-  check_portable(BlockOrder::row_major());
-}
-
-TEST(portable_code_reads_input_block_major) {
-  check_portable(BlockOrder::input_block_major());
-}
-
-TEST(portable_code_reads_row_tiles) {
-  check_portable(BlockOrder::row_tiles(8));
 }
 
 TEST(tuned_kernels_read_the_feed_order) {

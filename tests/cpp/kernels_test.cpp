@@ -1,5 +1,6 @@
 // The tuned matvec, matmul and gather of every format, against the eager reference.
 #include <limits>
+#include <numeric>
 #include <utility>
 
 #include "base/text.h"
@@ -133,32 +134,40 @@ TEST(activations_are_rounded_to_the_nearest_code) {
 /// One row for each byte value, with all its codes made of that byte. A field that moves in units
 /// of 2 bytes holds f16 scales, which are set to about 1. Rows that are invalid, or that have a
 /// huge scale elsewhere, are left out.
-Tensor uniform_rows(const TensorEncoding& encoding, int64_t columns) {
-  const int64_t blocks = columns / encoding.block_elements();
-  std::vector<uint8_t> rows;
-  int64_t count = 0;
-  const auto as_weight = [&](std::vector<uint8_t> bytes, int64_t row_count) {
-    bytes.insert(bytes.end(), encoding.trailer_bytes(), 0x3f);
-    return Tensor(TensorData({row_count, columns}, encoding, SharedBytes::own(std::move(bytes))));
-  };
-  for (int byte = 0; byte < 256; ++byte) {
-    std::vector<uint8_t> row;
-    for (int64_t block = 0; block < blocks; ++block) {
-      for (const BlockField& field : encoding.fields()) {
-        row.insert(row.end(), field.bytes, field.unit == 2 ? 0x3c : byte);
+Tensor uniform_rows(const Format& format, int64_t columns) {
+  const TensorEncoding& encoding = format.encoding;
+  const auto rows_of = [&](const std::vector<uint8_t>& values) {
+    std::vector<uint8_t> bytes;
+    for (const uint8_t value : values) {
+      for (int64_t block = 0; block < columns / encoding.block_elements(); ++block) {
+        for (const BlockField& field : encoding.fields()) {
+          bytes.insert(bytes.end(), field.bytes, field.unit == 2 ? 0x3c : value);
+        }
       }
     }
+    bytes.insert(bytes.end(), encoding.trailer_bytes(), 0x3f);
+    return Tensor(
+        TensorData({std::ssize(values), columns}, encoding, SharedBytes::own(std::move(bytes))));
+  };
+  std::vector<uint8_t> valid(256);
+  std::iota(valid.begin(), valid.end(), 0);
+  std::erase_if(valid, [&](uint8_t value) {
     try {
-      if (peak_of(as_weight(row, 1)) < 1e4F) {
-        rows.insert(rows.end(), row.begin(), row.end());
-        ++count;
-      }
+      rows_of({value});
+      return false;
     } catch (const Error&) {
-      continue;
+      return true;
+    }
+  });
+  const std::vector<float> peaks = reduce_max(abs(rows_of(valid)), {1}).to_floats();
+  std::vector<uint8_t> tame;
+  for (size_t i = 0; i < valid.size(); ++i) {
+    if (peaks[i] < 1e4F) {
+      tame.push_back(valid[i]);
     }
   }
-  CHECK(count >= 64);
-  return as_weight(rows, count);
+  CHECK(tame.size() >= 64);
+  return rows_of(tame);
 }
 
 TEST(extreme_codes_do_not_saturate) {
@@ -166,7 +175,7 @@ TEST(extreme_codes_do_not_saturate) {
     if (tuned.format.encoding.is_per_element()) {
       return;
     }
-    const Tensor weight = uniform_rows(tuned.format.encoding, columns_for(tuned.format, 2));
+    const Tensor weight = uniform_rows(tuned.format, columns_for(tuned.format, 2));
     const Shape row = {1, weight.size(1)};
     const Tensor alternating = cast(reshape((iota(row[1]) & 1) * 2 - 1, row), DType::kF32);
     check_product(tuned, {concat({full(row, 1), full(row, -1), alternating}, 0), weight}, 1);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/simd.h"
+#include "kernels/lookups.h"
 
 namespace packlane::kernels::f8_e4m3 {
 
@@ -9,11 +9,9 @@ struct Format {
 
   /// Moved into the fields of an f16, the bits give a 256th of the value, subnormal or not.
   PACKLANE_INLINE static Floats widen(const Element* elements) {
-    using Bytes = int8_t __attribute__((vector_size(kLanes)));
-    using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
-    const Halves moved = __builtin_convertvector(load<Bytes>(elements), Halves) << 7;
+    const HalfWords moved = load_bytes_as_halves(elements) << 7;
     // Bit 14 is a copy of the sign. It must be set only for NaN, whose ones carry into it.
-    const Halves halves = moved ^ ((moved + 0x80) & 0x4000);
+    const HalfWords halves = moved ^ ((moved + 0x80) & 0x4000);
     return load_halves(&halves) * 256.0F;
   }
 };

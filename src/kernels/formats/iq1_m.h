@@ -6,10 +6,9 @@ namespace packlane::kernels::iq1_m {
 
 /// The f16 whose four nibbles are at the top of the last four 16-bit fields.
 PACKLANE_INLINE Floats scattered_scale(TileBlock block) {
-  using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
   const Words nibbles =
       ((block.word(48) >> 12) & 0x000f000fU) | ((block.word(52) >> 4) & 0x0f000f00U);
-  const auto halves = __builtin_convertvector(nibbles | (nibbles >> 12), Halves);
+  const auto halves = __builtin_convertvector(nibbles | (nibbles >> 12), HalfWords);
   return load_halves(&halves);
 }
 
