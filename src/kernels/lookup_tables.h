@@ -35,6 +35,7 @@ struct Indices {
   Words high_bits;
 };
 
+// NOLINTBEGIN(readability-redundant-parentheses): it sees some around reference parameters
 /// A codebook whose elements each meet one flag bit, such as a sign. An element's code is item
 /// `level number + 8 * flag` of the table.
 template <const auto& kCodebook, const NibbleTable& kCodeTable>
@@ -45,5 +46,6 @@ struct FlaggedCodebook {
   static constexpr size_t kElements = std::remove_cvref_t<decltype(kCodebook)>::kElements;
   static constexpr size_t kLevelBits = std::remove_cvref_t<decltype(kCodebook)>::kLevelBits;
 };
+// NOLINTEND(readability-redundant-parentheses)
 
 }  // namespace packlane::kernels

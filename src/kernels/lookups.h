@@ -15,6 +15,7 @@
 
 namespace packlane::kernels {
 
+// NOLINTBEGIN(readability-redundant-parentheses): it sees some around reference parameters
 /// Signed levels as codes with this zero point.
 template <const auto& kLevels, int kZero>
 inline constexpr NibbleTable kLevelCodes =
@@ -23,6 +24,7 @@ inline constexpr NibbleTable kLevelCodes =
 template <const auto& kBook, int kZero>
 inline constexpr NibbleTable kSignedLevelCodes = make_table<uint8_t, 16>(
     [](size_t i) { return i < 8 ? kZero + kBook.levels[i] : kZero - kBook.levels[i - 8]; });
+// NOLINTEND(readability-redundant-parentheses)
 
 /// A codebook whose flags are minus signs.
 template <const auto& kBook, int kZero>

@@ -13,7 +13,7 @@ Tensor opaque(const std::string& name, const Shape& shape, const std::vector<std
 
 TEST(an_opaque_tensor_travels_byte_for_byte) {
   const std::vector<std::byte> bytes = RandomTensors(1).bytes(77);
-  const Tensor weight = opaque("mine", {5, 64}, bytes);
+  Tensor weight = opaque("mine", {5, 64}, bytes);
   const Target target = TargetOptimizers::find("host");
   const StableHloModule module =
       module_of(graph_of({}, [&](const Tensors&) { return weight; }), target);

@@ -49,7 +49,7 @@ Options parse(const std::vector<std::string>& words) {
       options.settings.threads = count_from(words[++i]);
     } else if (word == "--mib" && has_value) {
       options.settings.bytes = count_from(words[++i]) << 20;
-    } else if (word.starts_with("-")) {
+    } else if (word.starts_with('-')) {
       fail("cannot read ", in_quotes(word), "\n", kUsage);
     } else {
       options.formats.push_back(&find_format(word));
