@@ -20,8 +20,8 @@ using Argument = Dispatch::Argument;
 
 /// More workgroups than workers even out their speeds, but each has a fixed cost. From 8 on, IREE
 /// hands them out 8 at a time.
-constexpr int64_t kBalancedGroups = 4;
-constexpr int64_t kLargeMatvecBytes = 4 << 20;
+constexpr int64_t kBalancedGroups = 7;
+constexpr int64_t kLargeMatvecBytes = 3 << 20;
 
 /// The kernels of one matrix's format.
 struct FormatKernels {
@@ -76,20 +76,24 @@ class LinearLowering {
     Dispatch dispatch(context_);
     const std::vector<Argument> preparation =
         input_arguments(dispatch, [&] { return dispatch.scratch(scratch_bytes); });
+    const auto shares = groups_per_worker > 1 ? kernels::Shares::kTapered : kernels::Shares::kEven;
     std::string prepared_for;
-    multiply(dispatch, "matvec", {}, [&](const FormatKernels& format) {
-      if (std::exchange(prepared_for, format.object) != format.object) {
-        dispatch.call(format.object, format.entry("prepare_row"), preparation);
-      }
-      return preparation.back();
-    });
+    multiply(dispatch, "matvec", {dispatch.number(static_cast<int64_t>(shares))},
+             [&](const FormatKernels& format) {
+               if (std::exchange(prepared_for, format.object) != format.object) {
+                 dispatch.call(format.object, format.entry("prepare_row"), preparation);
+               }
+               return preparation.back();
+             });
     return dispatch.emit("matvec", groups_per_worker, work());
   }
 
   SsaValues emit_matmul() {
     Dispatch dispatch(context_);
     std::map<std::string, Argument> prepared;
-    multiply(dispatch, "matmul", {dispatch.number(tokens_), dispatch.read(linear_.span)},
+    multiply(dispatch, "matmul",
+             {dispatch.number(tokens_), dispatch.read(linear_.span),
+              dispatch.number(static_cast<int64_t>(kernels::Shares::kTapered))},
              [&](const FormatKernels& format) {
                if (!prepared.contains(format.object)) {
                  prepared.emplace(format.object, dispatch.read(emit_preparation(format)));
@@ -107,7 +111,7 @@ class LinearLowering {
         input_arguments(dispatch, [&] { return dispatch.write({{bytes}, DType::kI8}); });
     arguments.insert(arguments.end(), {dispatch.number(tokens_), dispatch.read(linear_.span)});
     dispatch.call_share(format.object, format.entry("prepare_rows"), arguments);
-    return dispatch.emit("prepare", 1)[0];
+    return dispatch.emit("prepare", kBalancedGroups)[0];
   }
 
   template <class Destination>
@@ -214,7 +218,7 @@ SsaValues emit_attention(ConversionContext& context, const Node& node, const Ssa
        kind_of(kValueCache),
        bits_of(kValueCache)});
   // Later rows see more keys, so a batch needs small shares to come out even.
-  return dispatch.emit(attends ? "attention" : "append", appends ? 1 : 7);
+  return dispatch.emit(attends ? "attention" : "append", appends ? 1 : kBalancedGroups);
 }
 
 SsaValues convert_attention(ConversionContext& context, const Node& node, SsaValues operands) {

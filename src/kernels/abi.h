@@ -25,6 +25,10 @@ inline constexpr size_t kContextStep = 16;
 /// What a product `p` (with its bias) becomes, given the matching element of `other`.
 enum class Combine : uint8_t { kNone, kAdd, kSiluGate };
 
+/// How a job is cut. Tapered shares shrink from the first to the last, so that workers who take
+/// them in turn finish together even at different speeds.
+enum class Shares : uint8_t { kEven, kTapered };
+
 /// Which two elements of a head rotate together.
 enum class Pairing : uint8_t { kAdjacent, kHalves };
 
@@ -50,11 +54,11 @@ using PrepareRows = void(const float* x, const float* norm, float epsilon, size_
                          void* activations, size_t tokens, const int32_t* span, size_t group,
                          size_t groups);
 using Matvec = void(const uint8_t* weight, const void* activations, size_t rows, size_t columns,
-                    const float* bias, const float* other, size_t combine, float* y, size_t group,
-                    size_t groups);
+                    const float* bias, const float* other, size_t combine, float* y, size_t shares,
+                    size_t group, size_t groups);
 using Matmul = void(const uint8_t* weight, const void* activations, size_t rows, size_t columns,
                     const float* bias, const float* other, size_t combine, float* y, size_t tokens,
-                    const int32_t* span, size_t group, size_t groups);
+                    const int32_t* span, size_t shares, size_t group, size_t groups);
 using Gather = void(const uint8_t* table, const int32_t* ids, size_t rows, size_t columns, float* y,
                     size_t tokens, const int32_t* span, size_t group, size_t groups);
 

@@ -169,7 +169,8 @@ PACKLANE_ENTRY_POINT void packlane_attention(
   }
   const HeadShape shape(problem.keys.decoded_size(), problem.values.decoded_size());
   const size_t rows_per_head = count * (heads / kv_heads);
-  const Range range = share(kv_heads * rows_per_head, 1, group, groups);
+  const Range range = share(kv_heads * rows_per_head, 1, group, groups,
+                            keys == nullptr ? Shares::kTapered : Shares::kEven);
   for (size_t row = range.first; row < range.last;) {
     const size_t kv_head = row / rows_per_head;
     const size_t first = row % rows_per_head;

@@ -28,10 +28,16 @@ struct Range {
 };
 
 /// One workgroup's part of `count` items, cut at multiples of `step`.
-constexpr Range share(size_t count, size_t step, size_t group, size_t groups) {
+constexpr Range share(size_t count, size_t step, size_t group, size_t groups,
+                      Shares shares = Shares::kEven) {
   const size_t steps = divide_up(count, step);
-  return {smaller(steps * group / groups * step, count),
-          smaller(steps * (group + 1) / groups * step, count)};
+  const auto start_of = [&](size_t index) {
+    const size_t left = groups - index;
+    const size_t start = shares == Shares::kEven ? steps * index / groups
+                                                 : steps - steps * left * left / (groups * groups);
+    return smaller(start * step, count);
+  };
+  return {start_of(group), start_of(group + 1)};
 }
 
 /// Every format cuts its rows at the same places, so that a workgroup can combine two products.

@@ -26,9 +26,9 @@ void prepare_rows(const float* x, const float* norm, float epsilon, size_t colum
 /// Work is cut into quads of tokens, panel by panel, so that shares are even for any shape.
 template <class Format>
 void multiply_share(const uint8_t* weight, const void* activations, size_t columns, size_t tokens,
-                    const Output& output, size_t group, size_t groups) {
+                    const Output& output, Shares shares, size_t group, size_t groups) {
   const size_t quads = divide_up(tokens, kQuadTokens);
-  const Range items = share(divide_up(output.rows, kPanelRows) * quads, 1, group, groups);
+  const Range items = share(divide_up(output.rows, kPanelRows) * quads, 1, group, groups, shares);
   for (size_t item = items.first; item < items.last;) {
     const size_t first = item % quads;
     const size_t last = smaller(quads, first + items.last - item);
@@ -71,19 +71,20 @@ void gather_rows(const uint8_t* table, const int32_t* ids, size_t rows, size_t c
                                                      const void* activations, size_t rows,         \
                                                      size_t columns, const float* bias,            \
                                                      const float* other, size_t combine, float* y, \
-                                                     size_t group, size_t groups) {                \
-    KernelsOf<Format>::matvec(weight, activations, columns,                                        \
-                              {bias, other, static_cast<Combine>(combine), y, rows},               \
-                              share(rows, kPanelRows, group, groups));                             \
+                                                     size_t shares, size_t group, size_t groups) { \
+    KernelsOf<Format>::matvec(                                                                     \
+        weight, activations, columns, {bias, other, static_cast<Combine>(combine), y, rows},       \
+        share(rows, kPanelRows, group, groups, static_cast<Shares>(shares)));                      \
   }                                                                                                \
   PACKLANE_ENTRY_POINT void packlane_##name##_matmul(const uint8_t* weight,                        \
                                                      const void* activations, size_t rows,         \
                                                      size_t columns, const float* bias,            \
                                                      const float* other, size_t combine, float* y, \
                                                      size_t tokens, const int32_t* span,           \
-                                                     size_t group, size_t groups) {                \
+                                                     size_t shares, size_t group, size_t groups) { \
     multiply_share<Format>(weight, activations, columns, valid_rows(span, tokens),                 \
-                           {bias, other, static_cast<Combine>(combine), y, rows}, group, groups);  \
+                           {bias, other, static_cast<Combine>(combine), y, rows},                  \
+                           static_cast<Shares>(shares), group, groups);                            \
   }                                                                                                \
   PACKLANE_ENTRY_POINT void packlane_##name##_gather(const uint8_t* table, const int32_t* ids,     \
                                                      size_t rows, size_t columns, float* y,        \

@@ -69,6 +69,11 @@ inline const float* floats_at(const std::optional<Tensor>& tensor, size_t offset
                 : nullptr;
 }
 
+/// Tests cover both ways of cutting a job by their numbers of groups.
+inline size_t shares_for(size_t groups) {
+  return static_cast<size_t>(groups > 2 ? kernels::Shares::kTapered : kernels::Shares::kEven);
+}
+
 struct FormatKernels {
   const Format& format;
   kernels::PrepareRow* prepare_row;
@@ -91,7 +96,7 @@ struct FormatKernels {
       for (size_t group = 0; group < groups; ++group) {
         matvec(first_byte(weight), scratch.data(), rows, columns, floats_at(product.bias),
                floats_at(product.other, token * rows), static_cast<size_t>(product.combine),
-               y.data() + token * rows, group, groups);
+               y.data() + token * rows, shares_for(groups), group, groups);
       }
     }
     scratch.check_margin();
@@ -114,7 +119,7 @@ struct FormatKernels {
     for (size_t group = 0; group < groups; ++group) {
       matmul(first_byte(weight), scratch.data(), rows, columns, floats_at(product.bias),
              floats_at(product.other), static_cast<size_t>(product.combine), y.data(), tokens, span,
-             group, groups);
+             shares_for(groups), group, groups);
     }
     scratch.check_margin();
     return y.values();

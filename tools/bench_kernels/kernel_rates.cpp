@@ -63,7 +63,7 @@ struct FormatBench {
     find<kernels::PrepareRow>("prepare_row")(x.data(), nullptr, 0, kColumns, activations.data());
     auto* matvec = find<kernels::Matvec>("matvec");
     return best_time(threads, [&](size_t thread) {
-      matvec(weight.data(), activations.data(), rows, kColumns, nullptr, nullptr, 0, y.data(),
+      matvec(weight.data(), activations.data(), rows, kColumns, nullptr, nullptr, 0, y.data(), 0,
              thread, threads);
     });
   }
@@ -78,7 +78,7 @@ struct FormatBench {
     auto* matmul = find<kernels::Matmul>("matmul");
     return best_time(threads, [&](size_t thread) {
       matmul(weight.data(), activations.data(), kMatmulRows, kColumns, nullptr, nullptr, 0,
-             y.data(), kMatmulTokens, nullptr, thread, threads);
+             y.data(), kMatmulTokens, nullptr, 0, thread, threads);
     });
   }
 
