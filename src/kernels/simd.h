@@ -29,7 +29,7 @@ PACKLANE_INLINE Vector power_of_two(Vector x) {
   x = maximum(splat<Vector>(-127), x);
   const Vector rounded = x + kRounder;
   const Vector rest = x - (rounded - kRounder);
-  Vector series = splat<Vector>(1.3333558e-3F);
+  auto series = splat<Vector>(1.3333558e-3F);
   PACKLANE_UNROLL
   for (const float coefficient : kTaylor) {
     series = multiply_add(series, rest, splat<Vector>(coefficient));

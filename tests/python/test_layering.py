@@ -31,6 +31,8 @@ ALLOWED["passes"] |= KERNEL_INTERFACE
 ALLOWED["hlo"] |= KERNEL_INTERFACE
 ALLOWED["pipeline"] = set(ALLOWED) - {"kernels"} | KERNEL_INTERFACE
 ALLOWED["bindings"] = ALLOWED["pipeline"] | {"pipeline"}
+# The header that includes the whole public API.
+ALLOWED["packlane.h"] = ALLOWED["bindings"]
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
