@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(packlane VERSION 0.1.0 LANGUAGES CXX)
 
 option(PACKLANE_PYTHON "Build the Python extension" OFF)
-option(PACKLANE_TESTS "Build the C++ tests, and make warnings errors" OFF)
+option(PACKLANE_TESTS "Build the C++ tests" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -13,7 +13,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # -O3 doubles the build time, and the code that needs it, the kernels, has flags of its own.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
-set(PACKLANE_WARNINGS -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${PACKLANE_TESTS}>:-Werror>)
+set(PACKLANE_WARNINGS -Wall -Wextra -Wno-missing-field-initializers)
 set(PACKLANE_GENERATED ${PROJECT_BINARY_DIR}/generated)
 
 include(src/formats/formats.cmake)

@@ -12,9 +12,9 @@ DEV_TOOLS := 'cmake>=3.25,<5' 'ninja>=1.11,<2' 'nanobind>=3.1,<4' 'scikit-build-
 
 CPP_FILES := $(shell find $(wildcard include src tests tools examples) -name '*.h' -o -name '*.cpp')
 # Folders are listed so that a removed file is noticed too.
-BUILD_INPUTS := CMakeLists.txt pyproject.toml $(shell find cmake include src tests/cpp tools/bench_kernels)
+BUILD_INPUTS := CMakeLists.txt pyproject.toml $(shell find cmake include src)
 
-.PHONY: help setup test lint format demo bench bench-kernels bench-cache accuracy wheel clean
+.PHONY: help setup programs test lint format demo bench bench-kernels bench-cache accuracy wheel clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -35,11 +35,15 @@ $(BUILD)/installed: $(VENV)/tools-installed $(BUILD_INPUTS)
 	@rm -f $@
 	@{ "$(BIN)/python" -m pip install --verbose --disable-pip-version-check --no-build-isolation \
 	  --editable . -Cbuild-dir=$(BUILD) -Ccmake.define.PACKLANE_TESTS=ON \
-	  -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON 2>&1 && touch $@; } \
+	  -Cbuild.targets=_core -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON 2>&1 && touch $@; } \
 	  | grep --line-buffered -v -e '^Requirement already' -e 'Link requires a different Python' || true
 	@test -f $@
 
-test: setup ## Run the C++ and Python tests
+# The test programs and the kernel benchmark, which the demo can do without.
+programs: setup
+	@"$(BIN)/cmake" --build $(BUILD)
+
+test: programs ## Run the C++ and Python tests
 	$(BUILD)/tests/cpp/packlane_tests
 	"$(BIN)/python" -m pytest
 
@@ -59,10 +63,10 @@ format: $(VENV)/tools-installed ## Format all code
 demo: setup ## Download, compile and run a small chat model
 	@"$(BIN)/python" -m tools.demo
 
-bench: setup ## Measure speed beside llama.cpp; ARGS passes options
+bench: programs ## Measure speed beside llama.cpp; ARGS passes options
 	@"$(BIN)/python" -m tools.bench $(ARGS)
 
-bench-kernels: setup ## Measure each encoding's kernels beside the machine's limits; ARGS passes options
+bench-kernels: programs ## Measure each encoding's kernels beside the machine's limits; ARGS passes options
 	@$(BUILD)/tools/bench_kernels/bench_kernels $(ARGS)
 
 bench-cache: setup ## Measure the KV cache types beside llama.cpp's; ARGS passes options

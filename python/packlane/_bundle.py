@@ -19,7 +19,9 @@ TOKENIZER = "tokenizer.json"
 
 _KEYS = {
     **dict.fromkeys(("architecture", "target", "kernels"), str),
-    **dict.fromkeys(("source", "iree", "options", "entry_points", "kernel_work", "tensors", "files"), dict),
+    **dict.fromkeys(
+        ("source", "iree", "options", "entry_points", "kernel_work", "text", "tensors", "files"), dict
+    ),
     "context": int,
     "report": list,
 }
@@ -68,7 +70,7 @@ class Bundle:
         return sum(tensor["bytes"] for name, tensor in tensors.items() if name.endswith("_cache"))
 
     def load_tokenizer(self) -> Tokenizer:
-        if TOKENIZER not in self.manifest["files"]:
-            raise PacklaneError(f"{self.manifest['source']['path']}: the model has no tokenizer")
+        if refusal := self.manifest["text"].get("refusal"):
+            raise PacklaneError(refusal)
         text = (self.folder / TOKENIZER).read_text(encoding="utf-8")
         return Tokenizer(text, TextSettings(**self.manifest["text"]))

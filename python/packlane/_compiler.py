@@ -83,11 +83,16 @@ def source_hash(source: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def _write_tokenizer(file: _core.GgufFile, source: Path, folder: Path) -> dict[str, Any] | None:
+def _write_tokenizer(file: _core.GgufFile, source: Path, folder: Path) -> dict[str, Any]:
+    """The text settings, or why there are none. Logits and the module need no tokenizer."""
     metadata = file.metadata()
     if not has_vocabulary(metadata):
-        return None
-    tokenizer_json, settings = build_tokenizer(metadata, str(source))
+        return {"refusal": f"{source}: the model has no tokenizer"}
+    try:
+        tokenizer_json, settings = build_tokenizer(metadata, str(source))
+    except PacklaneError as error:
+        _progress.note(f"note: the bundle takes only token ids, not text: {error}")
+        return {"refusal": str(error)}
     (folder / TOKENIZER).write_text(tokenizer_json, encoding="utf-8")
     return asdict(settings)
 

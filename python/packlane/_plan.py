@@ -6,8 +6,8 @@ from . import _core
 from ._options import CompileOptions, core_options
 
 # Resident memory of `run` beyond the module's, measured on x86-64 Linux.
-_PYTHON_AND_IREE_BYTES = 75_000_000
-_TOKENIZER_BYTES_PER_TOKEN = 700
+_PYTHON_AND_IREE_BYTES = 56_000_000
+_TOKENIZER_BYTES_PER_TOKEN = 560
 
 
 def plan(source: Path, options: CompileOptions) -> _core.MemoryPlan:

@@ -164,3 +164,11 @@ def test_the_cache_reuses_what_it_can_and_notices_a_changed_file(tmp_path, monke
 
     write_model(GeneratedModel(layers=1, seed=1), model)
     assert not np.allclose(packlane.load(model).logits([1, 2]), np.load(tmp_path / "a"), atol=0.1)
+
+
+def test_an_unsupported_tokenizer_stops_text_but_not_logits(chat, tmp_path):
+    (tmp_path / "model.gguf").write_bytes(chat.model.read_bytes().replace(b"gpt-2", b"xyz-9"))
+    model = packlane.load(tmp_path / "model.gguf")
+    assert_near_llama_cpp(model.logits(chat.tokens), chat)
+    with pytest.raises(PacklaneError, match="xyz-9"):
+        model.generate("hello")
