@@ -28,6 +28,8 @@ _USAGE = iree.BufferUsage.DEFAULT | iree.BufferUsage.MAPPING
 
 # Buffers must not outlive the instance or their device, so both are kept for the whole process.
 _INSTANCE = iree.VmInstance()
+# Otherwise a model that is still in use at exit is reported as a leak.
+iree._binding.disable_leak_checker()
 
 # IREE reads the thread count from process-wide flags when it makes a driver.
 _flags_lock = threading.Lock()

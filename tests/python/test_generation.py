@@ -1,5 +1,8 @@
 """Generating through the Python API."""
 
+import subprocess
+import sys
+
 import pytest
 
 import packlane
@@ -56,3 +59,11 @@ def test_bad_arguments_are_named(chat, model):
         model.generate("x", sampling=Sampling(top_p=1.5))
     with pytest.raises(PacklaneError, match="contxt"):
         packlane.load(chat.model, contxt=8)
+
+
+def test_a_program_that_still_holds_a_model_exits_quietly(chat_bundle):
+    program = (
+        "import packlane, sys; model = packlane.load(sys.argv[1]); model.generate('a', max_tokens=2).text()"
+    )
+    result = subprocess.run([sys.executable, "-c", program, chat_bundle], capture_output=True, check=False)
+    assert (result.returncode, result.stderr) == (0, b"")
