@@ -81,25 +81,22 @@ void append_share(const Problem& problem, const float* keys, const float* values
   }
 }
 
-/// Decodes each block of the cache once for all the rows.
-void attend_decoded(QueryRows& rows, const Cache& keys, const Cache& values,
-                    const HeadShape& shape) {
+void visit_blocks(QueryRows& rows, bool are_few, const Cache& keys, const Cache& values,
+                  const HeadShape& shape) {
   // What a block leaves unwritten goes only into results that are masked or dropped.
-  alignas(kCacheLine) float block[kBlockFloats + kWideLanes];
+  alignas(kCacheLine) float decoded[kBlockFloats + kWideLanes];
   for (size_t first = 0; first < rows.visible(); first += shape.block_keys) {
     const Range range = {first, smaller(first + shape.block_keys, rows.visible())};
-    keys.decode_keys(range, shape, block);
-    rows.score(FloatBlock{block, shape.block_keys}, first);
-    values.decode_values(range, shape, block);
-    rows.mix(FloatBlock{block, shape.padded_size}, first);
-  }
-}
-
-void attend_in_place(QueryRows& rows, const uint8_t* keys, const uint8_t* values,
-                     const HeadShape& shape) {
-  for (size_t first = 0; first < rows.visible(); first += shape.block_keys) {
-    rows.score(HalfBlock<true>(keys, first, shape), first);
-    rows.mix(HalfBlock<false>(values, first, shape), first);
+    const auto score = [&](const auto& block) { rows.score(block, first); };
+    if (!are_few || !keys.read_in_place<true>(first, shape, score)) {
+      keys.decode_keys(range, shape, decoded);
+      score(FloatBlock{decoded, shape.block_keys});
+    }
+    const auto mix = [&](const auto& block) { rows.mix(block, first); };
+    if (!are_few || !values.read_in_place<false>(first, shape, mix)) {
+      values.decode_values(range, shape, decoded);
+      mix(FloatBlock{decoded, shape.padded_size});
+    }
   }
 }
 
@@ -124,12 +121,7 @@ __attribute__((noinline)) void attend(const Problem& problem, const HeadShape& s
     keys.to_cache_axes(query);
   }
 
-  if (range.last - range.first <= QueryRows::kFewRows && size == shape.padded_size &&
-      !keys.is_quantized() && !values.is_quantized()) {
-    attend_in_place(rows, keys.bytes(), values.bytes(), shape);
-  } else {
-    attend_decoded(rows, keys, values, shape);
-  }
+  visit_blocks(rows, range.last - range.first <= QueryRows::kFewRows, keys, values, shape);
 
   for (size_t row = range.first; row < range.last; ++row) {
     float result[kMaxDecodedSize];

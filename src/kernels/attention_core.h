@@ -42,7 +42,10 @@ struct HeadShape {
 
 /// The right side of a product, from floats [steps][stride].
 struct FloatBlock {
-  PACKLANE_INLINE WideFloats at(size_t step, size_t column) const {
+  /// A block gives its steps in runs of this many, which are unrolled.
+  static constexpr size_t kStepsAtOnce = 1;
+
+  PACKLANE_INLINE WideFloats at(size_t step, size_t /*step_of_run*/, size_t column) const {
     return load<WideFloats>(values + step * stride + column);
   }
   PACKLANE_INLINE void fetch_ahead(size_t /*vectors*/) {}
@@ -101,18 +104,22 @@ struct BlockProduct {
       sums[i] = kept == nullptr ? WideFloats{} : load<WideFloats>(result(i)) * kept[i / kVectors];
     }
     Block source = block;
-    for (size_t step = 0; step < steps; ++step) {
-      source.fetch_ahead(kVectors);
-      WideFloats vectors[kVectors];
+    for (size_t run = 0; run < steps / Block::kStepsAtOnce; ++run) {
       PACKLANE_UNROLL
-      for (size_t i = 0; i < kVectors; ++i) {
-        vectors[i] = source.at(step, column + i * kWideLanes);
-        keep_in_register(vectors[i]);
-      }
-      PACKLANE_UNROLL
-      for (size_t i = 0; i < kRows * kVectors; ++i) {
-        const auto factor = splat<WideFloats>(factors[i / kVectors * factor_stride + step]);
-        sums[i] = multiply_add(factor, vectors[i % kVectors], sums[i]);
+      for (size_t step = 0; step < Block::kStepsAtOnce; ++step) {
+        const float* step_factors = factors + run * Block::kStepsAtOnce + step;
+        source.fetch_ahead(kVectors);
+        WideFloats vectors[kVectors];
+        PACKLANE_UNROLL
+        for (size_t i = 0; i < kVectors; ++i) {
+          vectors[i] = source.at(run, step, column + i * kWideLanes);
+          keep_in_register(vectors[i]);
+        }
+        PACKLANE_UNROLL
+        for (size_t i = 0; i < kRows * kVectors; ++i) {
+          const auto factor = splat<WideFloats>(step_factors[i / kVectors * factor_stride]);
+          sums[i] = multiply_add(factor, vectors[i % kVectors], sums[i]);
+        }
       }
     }
     block = source;

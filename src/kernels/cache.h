@@ -1,11 +1,12 @@
 // The keys or the values of one KV head, in any cache format. docs/kv-cache.md says what a
-// quantized cache holds. Its blocks are decoded one at a time, for all the query rows, so that a
-// format adds no products of its own.
+// quantized cache holds. A block is decoded once for all the query rows. The most used formats
+// can also be read in place, which gives the same bits but takes a set of products for each.
 #pragma once
 
 #include "kernels/cache_f16.h"
 #include "kernels/cache_scaled.h"
 #include "kernels/cache_turbo_quant.h"
+#include "kernels/packed_blocks.h"
 
 namespace packlane::kernels {
 
@@ -27,7 +28,6 @@ class Cache {
     return head;
   }
 
-  [[nodiscard]] const uint8_t* bytes() const { return bytes_; }
   [[nodiscard]] bool is_quantized() const { return kind_ != CacheKind::kF16; }
   /// The floats of a decoded vector.
   [[nodiscard]] size_t decoded_size() const { return has_residual() ? 2 * size_ : size_; }
@@ -96,6 +96,30 @@ class Cache {
     for (size_t i = 0; i < vector_bytes_; i += kHalfBytes) {
       store(bytes_ + position * vector_bytes_ + i, load<uint16_t>(encoded + i));
     }
+  }
+
+  /// Calls `use` with the block from `first_key` on, if it can be read in place.
+  template <bool kHoldsKeys, class Use>
+  [[nodiscard]] PACKLANE_INLINE bool read_in_place(size_t first_key, const HeadShape& shape,
+                                                   const Use& use) const {
+    const auto use_codec = [&]<class Codec>(const Codec& codec) {
+      use(PackedBlock<Codec, kHoldsKeys>(codec, bytes_, first_key, shape));
+    };
+    if (size_ % kWideLanes != 0) {
+      return false;
+    }
+    if (kind_ == CacheKind::kF16) {
+      use(HalfBlock<kHoldsKeys>(bytes_, first_key, shape));
+    } else if (kind_ == CacheKind::kPolar && bits_ == 4) {
+      use_codec(TurboQuantCodec<4>(size_, false));
+    } else if (kind_ == CacheKind::kScaled && bits_ == 8) {
+      use_codec(ScaledCodec<8>(size_));
+    } else if (kind_ == CacheKind::kScaled) {
+      use_codec(ScaledCodec<4>(size_));
+    } else {
+      return false;
+    }
+    return true;
   }
 
   /// Whole tiles that cover `keys`, to floats [decoded size][block keys].

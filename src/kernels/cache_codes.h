@@ -1,5 +1,6 @@
 // The vocabulary of quantized caches. The file of each CPU family gives:
 //
+//   splat_half(address)                an f16 in every lane
 //   load_wide_words(address, stride)   8 words from each of the tiles that a wide vector spans
 //   load_wide_signed_bytes(address)    a byte for each lane
 //   look_up<kEntries>(table, indices)  the floats that the low bits of the indices pick. A table
@@ -18,12 +19,6 @@ inline constexpr size_t kWordBytes = 4;
 PACKLANE_INLINE WideWords lane_numbers() {
   static constexpr uint32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   return load<WideWords>(kNumbers);
-}
-
-/// An f16 in every lane.
-PACKLANE_INLINE WideFloats splat_half(const uint8_t* address) {
-  const uint16_t halves[kLanes] = {load<uint16_t>(address)};
-  return splat<WideFloats>(load_halves(halves)[0]);
 }
 
 PACKLANE_INLINE void store_half(uint8_t* address, float value) {

@@ -7,6 +7,10 @@ namespace packlane::kernels {
 
 #ifdef __AVX512F__
 
+PACKLANE_INLINE WideFloats splat_half(const uint8_t* address) {
+  return _mm512_maskz_cvtph_ps(kAllLanes, _mm256_set1_epi16(load<int16_t>(address)));
+}
+
 PACKLANE_INLINE WideWords load_wide_words(const uint8_t* address, size_t stride) {
   const __m512i low = _mm512_castsi256_si512(load<__m256i>(address));
   return bits_as<WideWords>(
@@ -34,6 +38,10 @@ PACKLANE_INLINE WideFloats look_up(const float* table, WideWords indices) {
 }
 
 #else
+
+PACKLANE_INLINE WideFloats splat_half(const uint8_t* address) {
+  return _mm256_cvtph_ps(_mm_set1_epi16(load<int16_t>(address)));
+}
 
 PACKLANE_INLINE WideWords load_wide_words(const uint8_t* address, size_t /*stride*/) {
   return load<Words>(address);

@@ -59,12 +59,14 @@ struct HalfCache {
 template <bool kHoldsKeys>
 class HalfBlock {
  public:
+  static constexpr size_t kStepsAtOnce = 1;
+
   HalfBlock(const uint8_t* cache, size_t first_key, const HeadShape& shape)
       : vector_bytes_(HalfCache::vector_bytes(kHoldsKeys ? shape.key_size : shape.value_size)),
         bytes_(cache + first_key * vector_bytes_),
         ahead_(bytes_ + shape.block_keys * vector_bytes_) {}
 
-  PACKLANE_INLINE WideFloats at(size_t step, size_t column) const {
+  PACKLANE_INLINE WideFloats at(size_t step, size_t /*step_of_run*/, size_t column) const {
     if constexpr (kHoldsKeys) {
       return load_wide_halves(
           bytes_ + column * vector_bytes_ + step * kTileRows * HalfCache::kBytes,

@@ -29,37 +29,47 @@ class ScaledCodec {
     }
   }
 
+  /// Element 8 * octet + i of the keys.
+  [[nodiscard]] PACKLANE_INLINE WideFloats key_element(KeyTiles keys, size_t octet,
+                                                       size_t i) const {
+    const size_t block = octet / 4 * block_bytes();
+    WideWords words = keys.words(block + kHalfBytes + octet * 8 % kCodeBytes + i / 4 * kWordBytes);
+    if constexpr (kBits == 4) {
+      // With its top bit flipped, a nibble is a signed number.
+      words = (words >> static_cast<uint32_t>(octet / 2 % 2 * 4)) ^ 0x08080808U;
+    }
+    const WideInts codes = bits_as<WideInts>(words << (32 - kBits - i % 4 * 8)) >> (32 - kBits);
+    return to_floats(codes) * keys.halves(block);
+  }
+
   /// Element i of the keys goes to out + i * stride.
   PACKLANE_INLINE void decode_keys(KeyTiles keys, float* out, size_t stride) const {
-    for (size_t at = 0; at < vector_bytes(); at += block_bytes(), out += kBlock * stride) {
-      const WideFloats scales = keys.halves(at);
-      for (size_t first = 0; first < kCodeBytes; first += kWordBytes) {
-        // Without its top bit, a nibble is a signed number.
-        const WideWords words =
-            keys.words(at + kHalfBytes + first) ^ (kBits == 8 ? 0 : 0x88888888U);
-        PACKLANE_UNROLL
-        for (size_t bit = 0; bit < 32; bit += kBits) {
-          const WideInts codes = bits_as<WideInts>(words << (32 - kBits - bit)) >> (32 - kBits);
-          const size_t element = first + bit / 8 + (bit % 8 == 0 ? 0 : kCodeBytes);
-          store(out + element * stride, to_floats(codes) * scales);
-        }
+    for (size_t octet = 0; octet < size_ / 8; ++octet) {
+      WideFloats elements[8];
+      PACKLANE_UNROLL
+      for (size_t i = 0; i < 8; ++i) {
+        elements[i] = key_element(keys, octet, i);
+      }
+      PACKLANE_UNROLL
+      for (size_t i = 0; i < 8; ++i, out += stride) {
+        store(out, elements[i]);
       }
     }
   }
 
+  [[nodiscard]] PACKLANE_INLINE WideFloats value_elements(const uint8_t* bytes,
+                                                          size_t first) const {
+    const uint8_t* block = bytes + first / kBlock * block_bytes();
+    WideInts codes = load_wide_signed_bytes(block + kHalfBytes + first % kCodeBytes);
+    if constexpr (kBits == 4) {
+      codes = ((codes >> (WideInts{} + static_cast<int32_t>(first / kCodeBytes % 2 * 4))) & 15) - 8;
+    }
+    return to_floats(codes) * splat_half(block);
+  }
+
   PACKLANE_INLINE void decode_value(const uint8_t* bytes, float* out) const {
-    for (size_t first = 0; first < size_; first += kBlock, bytes += block_bytes()) {
-      const WideFloats scale = splat_half(bytes);
-      PACKLANE_UNROLL
-      for (size_t i = 0; i < kCodeBytes; i += kWideLanes) {
-        const WideInts codes = load_wide_signed_bytes(bytes + kHalfBytes + i);
-        if constexpr (kBits == 8) {
-          store(out + first + i, to_floats(codes) * scale);
-        } else {
-          store(out + first + i, to_floats((codes & 15) - 8) * scale);
-          store(out + first + i + kCodeBytes, to_floats((codes ^ -128) >> 4) * scale);
-        }
-      }
+    for (size_t first = 0; first < size_; first += kWideLanes) {
+      store(out + first, value_elements(bytes, first));
     }
   }
 

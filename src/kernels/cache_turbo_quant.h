@@ -70,6 +70,19 @@ class TurboQuantCodec {
     }
   }
 
+  /// Element 8 * octet + i of keys without a residual.
+  [[nodiscard]] PACKLANE_INLINE WideFloats key_element(KeyTiles keys, size_t octet, size_t i) const
+    requires(kBits == 4)
+  {
+    const WideWords codes = keys.words(kHalfBytes + octet * kWordBytes) >> (i * kBits);
+    return Codes::levels(codes) * (keys.halves(0) * level_weight_);
+  }
+
+  [[nodiscard]] PACKLANE_INLINE WideFloats value_elements(const uint8_t* bytes,
+                                                          size_t first) const {
+    return Codes::value_levels(bytes + kHalfBytes, first) * (splat_half(bytes) * level_weight_);
+  }
+
  private:
   using Codes = LloydMaxCodes<kBits>;
   using Signs = LloydMaxCodes<1>;

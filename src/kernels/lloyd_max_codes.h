@@ -58,6 +58,10 @@ class LloydMaxCodes {
     }
   }
 
+  PACKLANE_INLINE static WideFloats value_levels(const uint8_t* field, size_t first) {
+    return levels(codes_at<kWideLanes / 8>(field + first / 8 * kBits));
+  }
+
   /// Writes whole wide vectors, and so up to 8 floats more than `size`.
   PACKLANE_INLINE static void decode_value(const uint8_t* field, size_t size, WideFloats scale,
                                            float* out) {

@@ -63,11 +63,36 @@ class RandomRotation {
                         Floats{x[4], x[5], x[6], x[7], x[0], x[1], x[2], x[3]});
   }
 
-  PACKLANE_INLINE void transform_groups(float* x) const {
-    for (size_t i = 0; i < size_; i += kLanes) {
-      store(x + i, transform_lanes(load<Floats>(x + i)));
+  /// The first stages, on runs of vectors that fit the registers. Gives the length of a run.
+  template <size_t kVectors>
+  PACKLANE_INLINE size_t transform_runs(float* x) const {
+    for (float* run = x; run < x + size_; run += kVectors * kLanes) {
+      Floats vectors[kVectors];
+      PACKLANE_UNROLL
+      for (size_t i = 0; i < kVectors; ++i) {
+        vectors[i] = transform_lanes(load<Floats>(run + i * kLanes));
+      }
+      PACKLANE_UNROLL
+      for (size_t distance = 1; distance < kVectors; distance *= 2) {
+        PACKLANE_UNROLL
+        for (size_t pair = 0; pair < kVectors / 2; ++pair) {
+          const size_t first = 2 * pair - pair % distance;
+          const Floats high = vectors[first + distance];
+          vectors[first + distance] = vectors[first] - high;
+          vectors[first] += high;
+        }
+      }
+      PACKLANE_UNROLL
+      for (size_t i = 0; i < kVectors; ++i) {
+        store(run + i * kLanes, vectors[i]);
+      }
     }
-    for (size_t distance = kLanes; distance < group_; distance *= 2) {
+    return kVectors * kLanes;
+  }
+
+  PACKLANE_INLINE void transform_groups(float* x) const {
+    const size_t done = group_ >= 8 * kLanes ? transform_runs<8>(x) : transform_runs<1>(x);
+    for (size_t distance = done; distance < group_; distance *= 2) {
       for (size_t pair = 0; pair < size_ / 2; pair += kLanes) {
         float* first = x + 2 * pair - (pair & (distance - 1));
         const auto low = load<Floats>(first);

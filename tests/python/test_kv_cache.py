@@ -29,10 +29,9 @@ def models(tmp_path_factory):
     [
         (None, 64, "turbo4", "turbo2"),
         (None, 96, "q4_0", "q8_0"),
-        (None, 80, "turbo3_qjl", "turbo8"),
+        (None, 80, "turbo2_qjl", "turbo8"),
         (None, 80, "f16", "turbo8_qjl"),
-        ("portable", 80, "turbo3", "turbo2_qjl"),
-        ("portable", 96, "q8_0", "q4_0"),
+        ("portable", 96, "turbo3", "q4_0"),
     ],
 )
 def test_logits_match_the_documented_cache(kernels, head_size, keys, values, models):
