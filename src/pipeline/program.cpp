@@ -102,6 +102,7 @@ Tensors ModelProgram::run_layers(Trace& trace, const Tensor& tokens, const Tenso
   const TensorSpec keys = cache_spec(options_.cache_type_k, context_);
   const TensorSpec values = cache_spec(options_.cache_type_v, context_);
   std::vector<KvCache> before;
+  before.reserve(shape().layers);
   for (int64_t layer = 0; layer < shape().layers; ++layer) {
     before.push_back({trace.state(text("blk.", layer, ".key_cache"), keys),
                       trace.state(text("blk.", layer, ".value_cache"), values)});
