@@ -28,7 +28,8 @@ void raise_packlane_error(const std::exception_ptr& exception, void* /*payload*/
 }  // namespace
 
 nb::str to_python(std::string_view text) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
+  return nb::steal<nb::str>(
+      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "surrogateescape"));
 }
 
 nb::dict to_python(const TensorSpec& spec) {
