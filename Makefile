@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
 BUILD := build/dev
+ARM_BUILD := build/arm
 export PATH := $(BIN):$(PATH)
 
 # The formatter and the linters are held to one release series, because their verdicts change.
@@ -14,7 +15,7 @@ CPP_FILES := $(shell find $(wildcard include src tests tools examples) -name '*.
 # Folders are listed so that a removed file is noticed too.
 BUILD_INPUTS := CMakeLists.txt pyproject.toml $(shell find cmake include src)
 
-.PHONY: help setup programs test lint format demo bench bench-kernels bench-cache accuracy wheel clean
+.PHONY: help setup programs test test-arm lint format demo bench bench-kernels bench-cache accuracy wheel clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -46,6 +47,19 @@ programs: setup
 test: programs ## Run the C++ and Python tests
 	$(BUILD)/tests/cpp/packlane_tests
 	"$(BIN)/python" -m pytest
+
+# Debian keeps the Arm C library here.
+test-arm: export QEMU_LD_PREFIX ?= /usr/aarch64-linux-gnu
+test-arm: setup ## Test the Arm kernels, and tiny models on them, under emulation
+	@command -v aarch64-linux-gnu-g++ >/dev/null && command -v qemu-aarch64 >/dev/null || { \
+	  echo "This needs a cross compiler and qemu. On Debian or Ubuntu: apt install g++-aarch64-linux-gnu qemu-user"; \
+	  exit 1; }
+	"$(BIN)/cmake" -G Ninja -B $(ARM_BUILD) --toolchain cmake/aarch64.cmake -DPACKLANE_TESTS=ON
+	"$(BIN)/cmake" --build $(ARM_BUILD) --target packlane_tests export_gguf
+	qemu-aarch64 -cpu max $(ARM_BUILD)/tests/cpp/packlane_tests
+	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check --upgrade --no-deps --only-binary :all: \
+	  --platform manylinux_2_28_aarch64 --target $(ARM_BUILD)/runtime $$(grep -o 'iree-base-runtime==[0-9.]*' pyproject.toml)
+	"$(BIN)/python" -m tools.emulated_models $(ARM_BUILD)
 
 lint: setup ## Check formatting, run the linters and the type checker
 	@echo "clang-format"

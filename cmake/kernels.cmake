@@ -12,10 +12,18 @@ set(PACKLANE_KERNEL_FLAGS
 set(flags_avx2 -march=x86-64-v3 -mtune=haswell)
 set(flags_avx_vnni ${flags_avx2} -mavxvnni)
 set(flags_avx512_vnni -march=x86-64-v4 -mtune=icelake-server -mavx512vnni -mavx512vbmi)
+# GCC's scheduling before register allocation makes the unrolled loops spill.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set(flags_arm -fno-schedule-insns)
+endif()
+set(flags_neon_dotprod -march=armv8.2-a+dotprod ${flags_arm})
+set(flags_neon_i8mm -march=armv8.2-a+dotprod+i8mm ${flags_arm})
 
 set(instruction_sets "")
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set(instruction_sets avx2 avx_vnni avx512_vnni)
+elseif(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  set(instruction_sets neon_dotprod neon_i8mm)
 endif()
 set(PACKLANE_INSTRUCTION_SETS "${instruction_sets}" CACHE STRING "The kernels to build")
 

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "hlo/module_writer.h"
+#include "kernels/objects.h"
 
 namespace packlane {
 
@@ -97,8 +98,8 @@ std::string Dispatch::executable(const std::string& name, int64_t groups_per_wor
   }
   return text("  stream.executable private @", name,
               " attributes {hal.executable.objects = #hal.executable.objects<{\n",
-              R"(      #hal.executable.target<"llvm-cpu", "embedded-elf-x86_64"> = [)",
-              join(objects), "]}>} {\n", "    stream.executable.export public @", name,
+              R"(      #hal.executable.target<"llvm-cpu", ")", kernels::kExecutableFormat,
+              R"("> = [)", join(objects), "]}>} {\n", "    stream.executable.export public @", name,
               " workgroups(%workers: index) -> (index, index, index) {\n",
               "      %one = arith.constant 1 : index\n", "      %each = arith.constant ",
               groups_per_worker, " : index\n",

@@ -8,7 +8,12 @@
 #pragma once
 
 #include "kernels/attention_core.h"
+
+#ifdef __aarch64__
+#include "kernels/cache_codes_arm.h"
+#else
 #include "kernels/cache_codes_x86.h"
+#endif
 
 namespace packlane::kernels {
 

@@ -114,8 +114,8 @@ class TurboQuantCodec {
     for (size_t i = 0; i < size_; i += kWideLanes) {
       const auto values = load<WideFloats>(vector + i);
       const WideWords codes = Codes::nearest(values * gain);
-      const WideFloats levels =
-          lane_numbers() < static_cast<uint32_t>(size_ - i) ? Codes::levels(codes) : WideFloats{};
+      const WideFloats levels = select(lane_numbers() < static_cast<uint32_t>(size_ - i),
+                                       Codes::levels(codes), WideFloats{});
       store(rounding.codes + i, codes);
       store(rounding.levels + i, levels);
       products = multiply_add(levels, values, products);

@@ -19,7 +19,7 @@ class LloydMaxCodes {
     PACKLANE_UNROLL
     for (uint32_t bit = kCount / 4; bit > 0; bit /= 2) {
       const WideWords higher = codes | bit;
-      codes = values > look_up<kCount>(kTables.thresholds, higher) ? higher : codes;
+      codes = select(values > look_up<kCount>(kTables.thresholds, higher), higher, codes);
     }
     return codes;
   }
@@ -102,7 +102,7 @@ class LloydMaxCodes {
       constexpr uint32_t kEarly = kWordBytes - kBits;
       const auto first = splat_word<WideWords>(bytes - kEarly);
       const auto last = splat_word<WideWords>(bytes - kEarly + (kOctets - 1) * kBits);
-      return (lanes < 8 ? first : last) >> (lanes % 8 * uint32_t{kBits} + 8 * kEarly);
+      return select(lanes < 8, first, last) >> (lanes % 8 * uint32_t{kBits} + 8 * kEarly);
     } else if constexpr (kBits == 8 && kOctets * 8 == kWideLanes) {
       return bits_as<WideWords>(load_wide_signed_bytes(bytes));
     } else {
@@ -112,7 +112,7 @@ class LloydMaxCodes {
       for (uint32_t quad = 0; quad < 2 * kOctets; ++quad) {
         const auto octet = load<uint64_t>(bytes - kEarly + quad / 2 * kBits);
         const auto codes = static_cast<uint32_t>(octet >> (8 * kEarly + quad % 2 * 4 * kBits));
-        words = lanes / 4 == quad ? WideWords{} + codes : words;
+        words = select(lanes / 4 == quad, WideWords{} + codes, words);
       }
       return words >> (lanes % 4 * uint32_t{kBits});
     }

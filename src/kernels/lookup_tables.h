@@ -48,4 +48,24 @@ struct FlaggedCodebook {
 };
 // NOLINTEND(readability-redundant-parentheses)
 
+/// Each entry with the level number of element i in the low half of byte i, and that of element
+/// i + 4 in the high half.
+template <class Book>
+inline constexpr auto kEntryNibbles = make_table<uint32_t, Book::kEntries>([](size_t entry) {
+  uint32_t nibbles = 0;
+  for (size_t i = 0; i < Book::kElements; ++i) {
+    const uint32_t level =
+        (Book::kBook.entries[entry] >> (i * Book::kLevelBits)) % (1U << Book::kLevelBits);
+    nibbles |= level << (i % 4 * 8 + i / 4 * 4);
+  }
+  return nibbles;
+});
+
+/// Byte `index` of each lane, in the bytes of the lane that `targets` has a 1 in. The others are
+/// zero.
+PACKLANE_INLINE Words copy_byte(Words value, size_t index, uint32_t targets) {
+  const Words sources = (Words{0, 4, 8, 12, 0, 4, 8, 12} + static_cast<uint32_t>(index)) * targets;
+  return shuffle_bytes(value, sources | ((kEachByte - targets) << 7));
+}
+
 }  // namespace packlane::kernels

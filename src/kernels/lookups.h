@@ -1,4 +1,4 @@
-// The vocabulary of unpack steps that look codes up. The file of each CPU family gives:
+// The vocabulary of unpack steps that look codes up. The included file gives:
 //
 //   load_bytes_as_halves(address)       8 bytes, sign-extended to 16 bits
 //   look_up_nibbles(table, value)       each byte becomes the item that its low half picks
@@ -11,7 +11,11 @@
 //                                       i of group n
 #pragma once
 
+#ifdef __AVX512VBMI__
 #include "kernels/lookups_x86.h"
+#else
+#include "kernels/lookups_gathered.h"
+#endif
 
 namespace packlane::kernels {
 

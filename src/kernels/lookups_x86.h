@@ -146,38 +146,6 @@ PACKLANE_INLINE Words look_up_nibbles(const NibbleTable& table, Words value) {
   return bits_as<Words>(_mm256_shuffle_epi8(in_both_halves(table), native(value & 0x0f0f0f0fU)));
 }
 
-PACKLANE_INLINE Words spread_fields(Words value, size_t first, size_t bits) {
-  if (bits == 1 && first % 4 == 0) {
-    return bits_to_masks(value, first) & kEachByte;
-  }
-  const uint32_t one = (1U << bits) - 1;
-  const uint32_t two = (1U << (2 * bits)) - 1;
-  const Words four = value >> first;
-  const Words pairs = (four & two) | ((four << (16 - 2 * bits)) & (two << 16));
-  return (pairs & (one * 0x00010001U)) | ((pairs << (8 - bits)) & (one * 0x01000100U));
-}
-
-/// Each entry with the level number of element i in the low half of byte i, and that of element
-/// i + 4 in the high half.
-template <class Book>
-inline constexpr auto kEntryNibbles = make_table<uint32_t, Book::kEntries>([](size_t entry) {
-  uint32_t nibbles = 0;
-  for (size_t i = 0; i < Book::kElements; ++i) {
-    const uint32_t level =
-        (Book::kBook.entries[entry] >> (i * Book::kLevelBits)) % (1U << Book::kLevelBits);
-    nibbles |= level << (i % 4 * 8 + i / 4 * 4);
-  }
-  return nibbles;
-});
-
-/// Byte `index` of each lane, in the bytes of the lane that `targets` has a 1 in. The others are
-/// zero.
-PACKLANE_INLINE Words copy_byte(Words value, size_t index, uint32_t targets) {
-  const Words sources = (Words{0, 4, 8, 12, 0, 4, 8, 12} + static_cast<uint32_t>(index)) * targets;
-  return bits_as<Words>(
-      _mm256_shuffle_epi8(native(value), native(sources | ((kEachByte - targets) << 7))));
-}
-
 #ifdef __AVXVNNI__
 
 template <class Book>
@@ -212,32 +180,6 @@ PACKLANE_INLINE Words gather_entries(Indices indices, size_t byte) {
 }
 
 #endif
-
-/// The 8 bits of one byte, each at the top of the nibble that its element has in `kEntryNibbles`.
-PACKLANE_INLINE Words flags_in_nibbles(Words flags, size_t byte) {
-  // Each 16 bits take four of the flags, and one multiplication shifts them to both their bytes.
-  const Words four = copy_byte(flags, byte, 0x00010001U) & 0x00cc0033U;
-  return bits_as<Words>(_mm256_mullo_epi16(native(four), native(Words{} + 0x01020408U))) &
-         0x88888888U;
-}
-
-template <class Book, class IndicesAt, class FlagsAt>
-PACKLANE_INLINE void look_up_group(const IndicesAt& indices_at, const FlagsAt& flags_at,
-                                   size_t index, Words (&codes)[kGroupVectors]) {
-  PACKLANE_UNROLL
-  for (size_t eight = 0; eight < 4; ++eight) {
-    Words nibbles = flags_in_nibbles(flags_at(index), eight);
-    if constexpr (Book::kElements == 8) {
-      nibbles |= gather_entries<Book>(indices_at(index), eight);
-    } else {
-      const Indices indices = indices_at(2 * index + eight / 2);
-      nibbles |= gather_entries<Book>(indices, eight % 2 * 2) |
-                 (gather_entries<Book>(indices, eight % 2 * 2 + 1) << 4);
-    }
-    codes[2 * eight] = look_up_nibbles(Book::kCodes, nibbles);
-    codes[2 * eight + 1] = look_up_nibbles(Book::kCodes, nibbles >> 4);
-  }
-}
 
 #endif
 

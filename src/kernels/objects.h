@@ -6,6 +6,15 @@
 
 namespace packlane::kernels {
 
+/// A library carries kernels only for its own CPU family. These are LLVM's and IREE's names for it.
+#ifdef __aarch64__
+inline constexpr std::string_view kObjectTriple = "aarch64-unknown-linux-gnu";
+inline constexpr std::string_view kExecutableFormat = "embedded-elf-arm_64";
+#else
+inline constexpr std::string_view kObjectTriple = "x86_64-unknown-linux-gnu";
+inline constexpr std::string_view kExecutableFormat = "embedded-elf-x86_64";
+#endif
+
 /// An ELF object, named after its source: "attention", "q4_k".
 struct Object {
   std::string_view instruction_set;

@@ -6,12 +6,16 @@
 //
 //   Activations, kGroupSteps         how activations are stored, and the steps that a group takes
 //   kCentred                         whether `weights_for` has taken the zero point off the codes
-//   weights_for, activations_for     the two sides of one step
-//   sum_steps<kSteps>(dots, add)     calls add(sums, step, multiply) for each step, and adds to
-//   dots
+//   weights_for(codes, step)         the weights' side of one step
+//   add_dots<kSteps, kTokens, kVectors>(weights, x, first_step, dots)
+//                                    adds the products of those steps to dots [tokens][vectors]
 #pragma once
 
+#ifdef __aarch64__
+#include "kernels/products_arm.h"
+#else
 #include "kernels/products_x86.h"
+#endif
 
 namespace packlane::kernels {
 
@@ -21,7 +25,6 @@ template <class Group, class Form, size_t kTokens, size_t kVectors, class Weight
 PACKLANE_INLINE void add_group(const Weights& weights, const typename Form::Activations* x,
                                Totals (&totals)[kTokens * kVectors]) {
   using Dots = decltype(Totals{} < 0);
-  using Codes = decltype(weights.codes(0, 0));
   constexpr size_t kPartSteps = Form::kGroupSteps / Group::kParts;
   constexpr bool kHasZero = Group::kZero != 0 && !Form::kCentred;
   PACKLANE_UNROLL
@@ -31,22 +34,7 @@ PACKLANE_INLINE void add_group(const Weights& weights, const typename Form::Acti
     for (size_t i = 0; i < kTokens * kVectors; ++i) {
       dots[i] = kHasZero ? splat_word<Dots>(&x[i / kVectors].factors.terms[part]) : Dots{};
     }
-    Form::template sum_steps<kPartSteps>(dots, [&](auto& sums, size_t step, const auto& multiply) {
-      Codes rows[kVectors];
-      PACKLANE_UNROLL
-      for (size_t vector = 0; vector < kVectors; ++vector) {
-        rows[vector] = weights.codes(vector, part * kPartSteps + step);
-      }
-      PACKLANE_UNROLL
-      for (size_t token = 0; token < kTokens; ++token) {
-        const auto codes =
-            splat_word<Codes>(Form::activations_for(x[token], part * kPartSteps + step));
-        PACKLANE_UNROLL
-        for (size_t vector = 0; vector < kVectors; ++vector) {
-          multiply(sums[token * kVectors + vector], rows[vector], codes);
-        }
-      }
-    });
+    Form::template add_dots<kPartSteps, kTokens, kVectors>(weights, x, part * kPartSteps, dots);
     PACKLANE_UNROLL
     for (size_t i = 0; i < kTokens * kVectors; ++i) {
       const GroupFactors& factors = x[i / kVectors].factors;

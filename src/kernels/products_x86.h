@@ -5,10 +5,37 @@
 
 namespace packlane::kernels {
 
+/// Every form here multiplies a vector of rows with one word of a token at each step. Its
+/// `sum_steps<kSteps>(dots, add)` calls add(sums, step, multiply) for each step, and adds to
+/// `dots`.
+template <class Form>
+struct WordByWord {
+  template <size_t kSteps, size_t kTokens, size_t kVectors, class Weights, class Token, class Dots>
+  PACKLANE_INLINE static void add_dots(const Weights& weights, const Token* x, size_t first_step,
+                                       Dots& dots) {
+    using Codes = decltype(weights.codes(0, 0));
+    Form::template sum_steps<kSteps>(dots, [&](auto& sums, size_t step, const auto& multiply) {
+      Codes rows[kVectors];
+      PACKLANE_UNROLL
+      for (size_t vector = 0; vector < kVectors; ++vector) {
+        rows[vector] = weights.codes(vector, first_step + step);
+      }
+      PACKLANE_UNROLL
+      for (size_t token = 0; token < kTokens; ++token) {
+        const auto codes = splat_word<Codes>(Form::activations_for(x[token], first_step + step));
+        PACKLANE_UNROLL
+        for (size_t vector = 0; vector < kVectors; ++vector) {
+          multiply(sums[token * kVectors + vector], rows[vector], codes);
+        }
+      }
+    });
+  }
+};
+
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
 
 /// One instruction adds the products of four unsigned and four signed bytes to each lane.
-struct VnniForm : ByteSteps {
+struct VnniForm : ByteSteps, WordByWord<VnniForm> {
   static constexpr bool kCentred = false;
 
   template <size_t kSteps, class Sums, class Add>
@@ -50,7 +77,7 @@ inline constexpr bool kHasLargeCodes = 2 * Group::kLargest * 127 > INT16_MAX;
 /// Sums pairs of bytes in 16 bits for as many steps as cannot overflow. Large codes are centred,
 /// and their signs move to the activations, which are never -128.
 template <class Group>
-struct PairForm : ByteSteps {
+struct PairForm : ByteSteps, WordByWord<PairForm<Group> > {
   static constexpr bool kCentred = kHasLargeCodes<Group>;
   static_assert(!kCentred || Group::kZero == 128);
 
@@ -109,7 +136,7 @@ struct ShortActivations {
 };
 
 /// Both sides as 16-bit numbers. Over many tokens this is faster than moving signs around.
-struct WidenedForm {
+struct WidenedForm : WordByWord<WidenedForm> {
   using Activations = ShortActivations;
   static constexpr size_t kGroupSteps = 2 * kGroupVectors;
   static constexpr bool kCentred = true;

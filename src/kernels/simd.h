@@ -1,14 +1,16 @@
 // The vector vocabulary of the kernels. Only the files named after a CPU family use intrinsics.
 #pragma once
 
+#ifdef __aarch64__
+#include "kernels/simd_arm.h"
+#else
 #include "kernels/simd_x86.h"
+#endif
 
 namespace packlane::kernels {
 
-template <class Integers>
-  requires(sizeof(Integers) == sizeof(Ints))
-PACKLANE_INLINE Floats to_floats(Integers value) {
-  return __builtin_convertvector(bits_as<Ints>(value), Floats);
+PACKLANE_INLINE Floats to_floats(Words value) {
+  return to_floats(bits_as<Ints>(value));
 }
 
 /// Byte `index` of each lane, as a signed number.

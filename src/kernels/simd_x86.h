@@ -19,6 +19,12 @@ PACKLANE_INLINE void keep_in_register(Vector& value) {
   __asm__("" : "+v"(value));
 }
 
+/// What `mask ? ones : zeros` means, which the vectors of NEON cannot spell.
+template <class Mask, class Vector>
+PACKLANE_INLINE Vector select(Mask mask, Vector ones, Vector zeros) {
+  return mask ? ones : zeros;
+}
+
 PACKLANE_INLINE __m256i native(Words value) {
   return bits_as<__m256i>(value);
 }
@@ -41,8 +47,18 @@ PACKLANE_INLINE Words load_shorts(const void* address) {
   return bits_as<Words>(_mm256_cvtepu16_epi32(load<__m128i>(address)));
 }
 
+/// The low 16 bits of each lane.
+PACKLANE_INLINE void store_shorts(void* address, Words value) {
+  using Narrow = uint16_t __attribute__((vector_size(2 * kLanes)));
+  store(address, __builtin_convertvector(value, Narrow));
+}
+
 PACKLANE_INLINE Words load_bytes(const void* address) {
   return bits_as<Words>(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(address))));
+}
+
+PACKLANE_INLINE Floats to_floats(Ints value) {
+  return __builtin_convertvector(value, Floats);
 }
 
 PACKLANE_INLINE Ints round_to_ints(Floats value) {
@@ -109,13 +125,17 @@ PACKLANE_INLINE void sum_halves(Words bytes, int32_t (&sums)[2]) {
   sums[1] = halves[4] - 16 * 128;
 }
 
+/// Each byte of `sources` picks a byte of its half of `value`. From 128 on it picks zero.
+PACKLANE_INLINE Words shuffle_bytes(Words value, Words sources) {
+  return bits_as<Words>(_mm256_shuffle_epi8(native(value), native(sources)));
+}
+
 /// Byte i of each lane becomes 0xff where bit `first + i` of that lane is set. 4 divides `first`.
 PACKLANE_INLINE Words bits_to_masks(Words value, size_t first) {
   constexpr uint32_t kEachByte = 0x01010101U;
   const Words source = (Words{0, 4, 8, 12, 0, 4, 8, 12} + static_cast<uint32_t>(first / 8));
   const Words bits = Words{} + (0x08040201U << (first % 8));
-  const auto spread =
-      bits_as<Words>(_mm256_shuffle_epi8(native(value), native(source * kEachByte)));
+  const Words spread = shuffle_bytes(value, source * kEachByte);
   return bits_as<Words>(_mm256_cmpeq_epi8(native(spread & bits), native(bits)));
 }
 

@@ -11,16 +11,14 @@
 /// Everything else in a kernel object is hidden.
 #define PACKLANE_ENTRY_POINT extern "C" __attribute__((visibility("protected")))
 
+#ifdef __aarch64__
+#include "kernels/vectors_arm.h"
+#endif
+
 namespace packlane::kernels {
 
 inline constexpr size_t kLanes = 8;
 static_assert(kLanes == kTileRows);
-
-using Floats = float __attribute__((vector_size(32)));
-using Ints = int32_t __attribute__((vector_size(32)));
-/// Four bytes of each row.
-using Words = uint32_t __attribute__((vector_size(32)));
-using Shorts = int16_t __attribute__((vector_size(32)));
 
 /// The inner loops of matmul and attention use the widest vectors that the CPU has.
 #ifdef __AVX512F__
@@ -28,9 +26,27 @@ inline constexpr size_t kWideLanes = 16;
 #else
 inline constexpr size_t kWideLanes = 8;
 #endif
-using WideFloats = float __attribute__((vector_size(4 * kWideLanes)));
-using WideInts = int32_t __attribute__((vector_size(4 * kWideLanes)));
-using WideWords = uint32_t __attribute__((vector_size(4 * kWideLanes)));
+
+#ifdef __aarch64__
+template <class Element>
+using WideVectorOf = VectorOf<Element>;
+#else
+template <class Element>
+using VectorOf [[gnu::vector_size(4 * kLanes)]] = Element;
+template <class Element>
+using WideVectorOf [[gnu::vector_size(4 * kWideLanes)]] = Element;
+#endif
+
+using Floats = VectorOf<float>;
+using Ints = VectorOf<int32_t>;
+/// Four bytes of each row.
+using Words = VectorOf<uint32_t>;
+using Shorts = VectorOf<int16_t>;
+using Bytes = VectorOf<uint8_t>;
+using SignedBytes = VectorOf<int8_t>;
+using WideFloats = WideVectorOf<float>;
+using WideInts = WideVectorOf<int32_t>;
+using WideWords = WideVectorOf<uint32_t>;
 
 template <class Vector>
 inline constexpr size_t kLanesOf = sizeof(Vector) / 4;

@@ -4,6 +4,9 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
 #endif
 
 #include "base/text.h"
@@ -23,6 +26,8 @@ struct TunedCpu {
   /// The CPU for which IREE compiles the ops that have no kernel.
   std::string_view llvm_cpu;
   bool is_present;
+  /// What IREE may use beyond that CPU.
+  std::string_view llvm_features = {};
 };
 
 /// Slowest first.
@@ -40,6 +45,11 @@ std::vector<TunedCpu> tuned_cpus() {
   return {{"x86-64-v3", "avx2", "x86-64-v3", has_v3},
           {"x86-64-v3-vnni", "avx_vnni", "x86-64-v3", has_v3 && has_vnni},
           {"x86-64-v4-vnni", "avx512_vnni", "x86-64-v4", has_v3 && has_v4_vnni}};
+#elif defined(__aarch64__) && defined(__linux__)
+  const bool has_dotprod = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  const bool has_i8mm = (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
+  return {{"aarch64-dotprod", "neon_dotprod", "generic", has_dotprod, "+dotprod"},
+          {"aarch64-i8mm", "neon_i8mm", "generic", has_dotprod && has_i8mm, "+dotprod,+i8mm"}};
 #else
   return {};
 #endif
@@ -62,6 +72,11 @@ struct TargetRegistry {
         continue;
       }
       Target& target = targets.emplace_back(cpu_target(cpu.target, cpu.llvm_cpu));
+      // Otherwise IREE compiles for the machine that it runs on, which the kernels may not fit.
+      target.iree_flags.push_back(text("--iree-llvmcpu-target-triple=", kernels::kObjectTriple));
+      if (!cpu.llvm_features.empty()) {
+        target.iree_flags.push_back(text("--iree-llvmcpu-target-cpu-features=", cpu.llvm_features));
+      }
       target.feed_order = tuned_feed_order();
       target.tuned_kernels = true;
       target.instruction_set = cpu.instruction_set;

@@ -1,5 +1,13 @@
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
-add_executable(packlane_tests check.cpp iree_tools.cpp comparison.cpp ${test_sources})
+if(CMAKE_CROSSCOMPILING)
+  # `make test-arm` emulates only what differs between CPUs: the kernels, and a model's export.
+  set(test_sources kernels_test.cpp attention_kernel_test.cpp)
+  add_executable(export_gguf ${PROJECT_SOURCE_DIR}/examples/export_gguf.cpp)
+  target_link_libraries(export_gguf PRIVATE packlane)
+else()
+  list(APPEND test_sources iree_tools.cpp comparison.cpp)
+endif()
+add_executable(packlane_tests check.cpp ${test_sources})
 target_link_libraries(packlane_tests PRIVATE packlane)
 target_include_directories(packlane_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 # The tests spend their time in the library, so optimizing them would only slow the build.

@@ -122,6 +122,16 @@ def test_a_damaged_part_is_named(part, chat_bundle, tmp_path):
         packlane.load(bundle)
 
 
+@pytest.mark.parametrize("target", ["x86-64-v3-vnni", "x86-64-v4-vnni", "aarch64-dotprod", "aarch64-i8mm"])
+def test_a_bundle_for_another_cpu_is_refused(target, chat_bundle, tmp_path):
+    if _core.host_can_run(target):
+        pytest.skip("this CPU has the instruction set")
+    bundle = shutil.copytree(chat_bundle, tmp_path / "bundle")
+    (bundle / "manifest.json").write_text(json.dumps(manifest_of(bundle) | {"target": target}))
+    with pytest.raises(PacklaneError, match=f"made for target {target}, which this machine cannot run"):
+        packlane.load(bundle)
+
+
 def test_an_option_that_a_bundle_lacks_is_refused(chat_bundle):
     with pytest.raises(PacklaneError, match="compiled with context 256"):
         packlane.load(chat_bundle, context=64)

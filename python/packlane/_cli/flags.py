@@ -45,7 +45,7 @@ CacheTypeV = Annotated[
     str | None,
     Option("-ctv", "--cache-type-v", metavar="TYPE", parser=str.lower, help="The same for values."),
 ]
-Target = Annotated[str | None, Option(help="host (the default), generic or an x86-64 level.")]
+Target = Annotated[str | None, Option(help="host (the default), generic or a tuned CPU target.")]
 KernelChoice = Annotated[
     Kernels | None, Option(case_sensitive=False, help="By default tuned, if the target has them.")
 ]

@@ -8,8 +8,9 @@ namespace packlane::kernels::iq1_m {
 PACKLANE_INLINE Floats scattered_scale(TileBlock block) {
   const Words nibbles =
       ((block.word(48) >> 12) & 0x000f000fU) | ((block.word(52) >> 4) & 0x0f000f00U);
-  const auto halves = __builtin_convertvector(nibbles | (nibbles >> 12), HalfWords);
-  return load_halves(&halves);
+  uint16_t halves[kLanes];
+  store_shorts(halves, nibbles | (nibbles >> 12));
+  return load_halves(halves);
 }
 
 struct Format {

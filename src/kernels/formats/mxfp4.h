@@ -13,7 +13,8 @@ struct Format {
     Group group = {};
     look_up_split_nibbles(kLevelCodes<codebooks::kFp4Levels, Group::kZero>, block, 1, group.codes);
     const auto exponent = bits_as<Ints>(load_bytes(block.at(0)));
-    group.scale[0] = bits_as<Floats>(exponent < 2 ? (exponent + 1) << 21 : (exponent - 1) << 23);
+    group.scale[0] =
+        bits_as<Floats>(select(exponent < 2, (exponent + 1) << 21, (exponent - 1) << 23));
     return group;
   }
 };

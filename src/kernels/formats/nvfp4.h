@@ -6,8 +6,9 @@ namespace packlane::kernels::nvfp4 {
 
 /// Half of an unsigned E4M3 float, with zero for NaN.
 PACKLANE_INLINE Floats halved_scale(Words byte) {
-  const auto bits = bits_as<Ints>(byte == 0x7f ? 0 : byte & 0x7fU);
-  return bits < 8 ? to_floats(bits) * 0x1p-10F : bits_as<Floats>((bits << 20) + ((127 - 8) << 23));
+  const auto bits = bits_as<Ints>(select(byte == 0x7f, Words{}, byte & 0x7fU));
+  return select(bits < 8, to_floats(bits) * 0x1p-10F,
+                bits_as<Floats>((bits << 20) + ((127 - 8) << 23)));
 }
 
 struct Format {

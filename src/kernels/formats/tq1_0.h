@@ -6,8 +6,6 @@ namespace packlane::kernels::tq1_0 {
 
 /// Digit `place` in base 3 of each byte, read as a fraction of 256.
 PACKLANE_INLINE Words digits(Words value, size_t place) {
-  using Bytes = uint8_t __attribute__((vector_size(sizeof(Words))));
-  using SignedBytes = int8_t __attribute__((vector_size(sizeof(Words))));
   // Signed bytes compare faster, and tripling keeps an offset of 128.
   auto fractions = bits_as<Bytes>(value ^ 0x80808080U);
   PACKLANE_UNROLL
