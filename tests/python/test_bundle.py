@@ -30,11 +30,17 @@ def exported(folder, **shape):
 
 
 def test_the_archive_is_as_small_as_the_file_and_the_text_does_not_grow(tmp_path):
-    narrow = exported(
-        tmp_path / "narrow", width=256, feed_forward_width=256, tied_head=True, weight_type="Q4_K", heads=16
-    )
-    wide = exported(
-        tmp_path / "wide", width=2048, feed_forward_width=2048, tied_head=True, weight_type="Q4_K", heads=16
+    # Every size grows alike, since ops of equal shapes share their text.
+    narrow, wide = (
+        exported(
+            tmp_path / name,
+            width=256 * scale,
+            feed_forward_width=512 * scale,
+            heads=16 * scale,
+            tied_head=True,
+            weight_type="Q4_K",
+        )
+        for name, scale in (("narrow", 1), ("wide", 8))
     )
     tensors = gguf.GGUFReader(tmp_path / "wide" / "model.gguf").tensors
     assert (wide / "model.irpa").stat().st_size <= 1.02 * sum(tensor.n_bytes for tensor in tensors)
