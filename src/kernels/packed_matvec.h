@@ -5,7 +5,9 @@
 
 namespace packlane::kernels {
 
-inline constexpr size_t kPrefetchBytes = 2048;
+/// How far ahead a line is fetched into the L2 cache, and then into L1.
+inline constexpr size_t kFarBytes = 8192;
+inline constexpr size_t kNearBytes = 1024;
 
 /// A group that is still in registers, as `add_group` reads it.
 template <class Group, class Form>
@@ -37,7 +39,8 @@ void packed_matvec(const TiledWeight<Format>& weight, const ByteActivations* act
         const Range lines = share(kBlockLines, 1, group, Weight::kBlockGroups);
         PACKLANE_UNROLL
         for (size_t line = lines.first; line < lines.last; ++line) {
-          __builtin_prefetch(bytes + kPrefetchBytes + line * kCacheLine);
+          __builtin_prefetch(bytes + kFarBytes + line * kCacheLine, 0, 2);
+          __builtin_prefetch(bytes + kNearBytes + line * kCacheLine);
         }
         add_group<Group, Form, 1, 1>(FreshGroup<Group, Form>{weight.unpack(bytes, group)}, x++,
                                      totals);

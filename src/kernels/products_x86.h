@@ -54,8 +54,30 @@ struct VnniForm : ByteSteps, WordByWord<VnniForm> {
   }
 };
 
+#ifdef __AVX512VNNI__
+
+/// With one vector of rows each word is used once, so the product can load it itself.
+struct SingleUseForm : VnniForm {
+  template <size_t kSteps, size_t kTokens, size_t kVectors, class Weights>
+  PACKLANE_INLINE static void add_dots(const Weights& weights, const Activations* x,
+                                       size_t first_step, Ints (&dots)[1]) {
+    PACKLANE_UNROLL
+    for (size_t step = first_step; step < first_step + kSteps; ++step) {
+      const auto& word = *static_cast<const int8_t (*)[4]>(activations_for(*x, step));
+      __asm__("vpdpbusd %2%{1to8%}, %1, %0"
+              : "+v"(dots[0])
+              : "v"(weights.codes(0, step)), "m"(word));
+    }
+  }
+};
+
+template <class Group>
+using MatvecForm = SingleUseForm;
+#else
 template <class Group>
 using MatvecForm = VnniForm;
+#endif
+
 template <class Group>
 using MatmulForm = VnniForm;
 
