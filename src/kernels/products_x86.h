@@ -30,6 +30,10 @@ struct WordByWord {
       }
     });
   }
+
+ private:
+  WordByWord() = default;
+  friend Form;
 };
 
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
