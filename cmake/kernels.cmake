@@ -48,8 +48,8 @@ foreach(instruction_set IN LISTS PACKLANE_INSTRUCTION_SETS)
     set(object ${PACKLANE_GENERATED}/${instruction_set}/${name}.o)
     add_custom_command(
       OUTPUT ${object}
-      COMMAND ${CMAKE_CXX_COMPILER} ${PACKLANE_KERNEL_FLAGS} ${flags_${instruction_set}}
-              -MD -MF ${object}.d -c ${source} -o ${object}
+      COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${CMAKE_CXX_COMPILER} ${PACKLANE_KERNEL_FLAGS}
+              ${flags_${instruction_set}} -MD -MF ${object}.d -c ${source} -o ${object}
       DEPENDS ${source}
       DEPFILE ${object}.d
       COMMENT "Building ${instruction_set} kernels: ${name}"

@@ -1,0 +1,68 @@
+#include "hlo/tuned_converters.h"
+#include "kernels/abi.h"
+#include "tensor/decoder_ops.h"
+
+namespace packlane {
+namespace {
+
+/// Gives the two caches if it appends, and then the output if it attends.
+SsaValues emit_attention(ConversionContext& context, const Node& node, const SsaValues& operands,
+                         bool appends, bool attends) {
+  const Shape& queries = operands[kQueries].spec.shape;
+  const Shape& cache = operands[kKeyCache].spec.shape;
+  const auto pairing = node.attributes.flag("pairs_halves") ? kernels::Pairing::kHalves
+                                                            : kernels::Pairing::kAdjacent;
+  Dispatch dispatch(context);
+  const auto read_if = [&](bool wanted, size_t index) {
+    return dispatch.read(wanted ? optional_operand(operands, index) : std::nullopt);
+  };
+  const auto cache_at = [&](size_t index) {
+    return appends ? dispatch.update(operands[index]) : dispatch.read(operands[index]);
+  };
+  const auto kind_of = [&](size_t index) {
+    const auto kind = cache_kind_of(operands[index].spec).value_or(kernels::CacheKind::kF16);
+    return dispatch.number(static_cast<int64_t>(kind));
+  };
+  const auto bits_of = [&](size_t index) {
+    return dispatch.number(operands[index].spec.stored_encoding().bits());
+  };
+  dispatch.call_share(
+      "attention", "packlane_attention",
+      {read_if(attends, kQueries),
+       read_if(appends, kKeys),
+       read_if(appends, kValues),
+       read_if(true, kCosines),
+       read_if(true, kSines),
+       cache_at(kKeyCache),
+       cache_at(kValueCache),
+       read_if(true, kSpan),
+       attends ? dispatch.write(node.outputs[0]) : dispatch.number(0),
+       dispatch.number(queries[0]),
+       dispatch.number(queries[1] / cache[2]),
+       dispatch.number(cache[0]),
+       dispatch.number(cache[2]),
+       dispatch.number(cache[1]),
+       dispatch.number(operands.size() > kCosines ? operands[kCosines].spec.shape[1] : 0),
+       dispatch.number(static_cast<int64_t>(pairing)),
+       dispatch.real(node.attributes.number("scale")),
+       kind_of(kKeyCache),
+       bits_of(kKeyCache),
+       kind_of(kValueCache),
+       bits_of(kValueCache)});
+  // Later rows see more keys, so a batch needs small shares to come out even.
+  return dispatch.emit(attends ? "attention" : "append", appends ? 1 : kBalancedGroups);
+}
+
+}  // namespace
+
+SsaValues convert_attention(ConversionContext& context, const Node& node, SsaValues operands) {
+  const bool is_one_token = operands[kQueries].spec.shape[0] == 1;
+  const SsaValues first = emit_attention(context, node, operands, true, is_one_token);
+  operands[kKeyCache] = first[0];
+  operands[kValueCache] = first[1];
+  const SsaValue output =
+      is_one_token ? first[2] : emit_attention(context, node, operands, false, true)[0];
+  return {output, first[0], first[1]};
+}
+
+}  // namespace packlane
