@@ -62,16 +62,19 @@ constexpr std::array<PeakLoop, 0> kPeakLoops = {};
 }  // namespace
 
 double read_bandwidth(const Settings& settings) {
+  constexpr int kPasses = 24;
   const size_t share = settings.bytes / sizeof(uint64_t) / settings.threads;
   const std::vector<uint64_t> words(share * settings.threads, 1);
   std::atomic<uint64_t> sum = 0;
   double best = std::numeric_limits<double>::infinity();
   for (const size_t streams : {1, 2, 4}) {
-    best = std::min(best, best_time(settings.threads, [&](size_t thread) {
-                      sum += touch_lines(words.data() + thread * share, share, streams);
+    best = std::min(best, time_of(settings.threads, [&](size_t thread) {
+                      for (int pass = 0; pass < kPasses; ++pass) {
+                        sum += touch_lines(words.data() + thread * share, share, streams);
+                      }
                     }));
   }
-  return static_cast<double>(words.size() * sizeof(uint64_t)) / best / 1e9;
+  return static_cast<double>(kPasses * words.size() * sizeof(uint64_t)) / best / 1e9;
 }
 
 double peak_int8_rate(const std::string& instruction_set, const Settings& settings) {

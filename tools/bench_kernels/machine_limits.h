@@ -7,7 +7,7 @@
 
 namespace packlane::bench {
 
-/// GB/s, of all threads together.
+/// GB/s, of all threads together, sustained over many passes as a model's tokens are.
 double read_bandwidth(const Settings& settings);
 
 /// 10^9 multiplications and additions of bytes a second, with every operand in a register.
