@@ -24,7 +24,9 @@ def source_of(bundle: Bundle, source: Path | None = None) -> _core.GgufFile:
 
 
 def verify(bundle: Bundle, source: Path | None, threads: int | None) -> list[_core.Comparison]:
-    verifier = _core.Verifier(source_of(bundle, source), core_options(bundle.options))
+    file = source_of(bundle, source)
+    with _progress.step("Checking that all weights are finite"):
+        verifier = _core.Verifier(file, core_options(bundle.options))
     model = Model(bundle, threads)
     probe = verifier.probe
     flags = _core.find_target(bundle.manifest["target"]).iree_flags + probe.iree_flags

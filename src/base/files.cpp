@@ -52,6 +52,10 @@ MappedFile::~MappedFile() {
   }
 }
 
+void MappedFile::release_pages() const {
+  ::madvise(const_cast<std::byte*>(bytes_.data()), bytes_.size(), MADV_DONTNEED);
+}
+
 OutputFile::OutputFile(std::string path)
     : path_(std::move(path)),
       draft_path_(text(path_, ".partial-", ::getpid())),

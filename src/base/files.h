@@ -19,6 +19,8 @@ class MappedFile {
   ~MappedFile();
 
   [[nodiscard]] std::span<const std::byte> bytes() const { return bytes_; }
+  /// Takes what has been read out of the resident memory of the process. It stays readable.
+  void release_pages() const;
 
  private:
   std::span<const std::byte> bytes_;

@@ -7,13 +7,17 @@
 
 namespace packlane {
 
+bool operator==(const MetadataArray& a, const MetadataArray& b) {
+  return a.elements == b.elements;
+}
+
 std::optional<double> as_number(const MetadataValue& value) {
   return std::visit(
       []<class T>(const T& held) -> std::optional<double> {
         if constexpr (std::is_arithmetic_v<T>) {
           return static_cast<double>(held);
         } else if constexpr (std::is_same_v<T, std::string> ||
-                             std::is_same_v<T, std::vector<std::string>>) {
+                             !std::is_arithmetic_v<typename T::value_type>) {
           return std::nullopt;
         } else {
           if (held.empty() || !std::equal(held.begin() + 1, held.end(), held.begin())) {

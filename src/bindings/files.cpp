@@ -4,10 +4,14 @@
 namespace packlane::bindings {
 namespace {
 
+nb::object any_to_python(const MetadataValue& value);
+
 template <class T>
 nb::object value_to_python(const T& value) {
   if constexpr (std::is_same_v<T, std::string>) {
     return to_python(value);
+  } else if constexpr (std::is_same_v<T, MetadataArray>) {
+    return any_to_python(value.elements);
   } else if constexpr (std::is_arithmetic_v<T>) {
     return nb::cast(value);
   } else {
@@ -19,11 +23,18 @@ nb::object value_to_python(const T& value) {
   }
 }
 
+nb::object any_to_python(const MetadataValue& value) {
+  return std::visit([](const auto& held) { return value_to_python(held); }, value);
+}
+
+std::vector<std::filesystem::path> paths_of(const GgufFile& file) {
+  return {file.paths().begin(), file.paths().end()};
+}
+
 nb::dict metadata_of(const GgufFile& file) {
   nb::dict metadata;
   for (const auto& [key, value] : file.metadata()) {
-    metadata[to_python(key)] =
-        std::visit([](const auto& held) { return value_to_python(held); }, value);
+    metadata[to_python(key)] = any_to_python(value);
   }
   return metadata;
 }
@@ -44,6 +55,7 @@ void bind_files(nb::module_& module) {
            [](GgufFile* self, const std::filesystem::path& path) {
              new (self) GgufFile(path.string());
            })
+      .def_prop_ro("paths", paths_of)
       .def("metadata", metadata_of)
       .def("tensors", tensors_of)
       .def("decoded_bytes", [](const GgufFile& file, const std::string& name) {

@@ -2,29 +2,22 @@
 
 #include <utility>
 
-#include "base/files.h"
 #include "base/text.h"
-#include "gguf/header.h"
-#include "gguf/values.h"
+#include "gguf/parts.h"
 
 namespace packlane {
 
 GgufFile::GgufFile(std::string path) : path_(std::move(path)) {
-  const auto mapping = std::make_shared<const MappedFile>(path_);
-  bytes_ = {mapping->bytes(), mapping};
-  const gguf::Header header = within(path_, [this] { return gguf::read_header(bytes_.view); });
-
-  for (const auto& [key, cursor] : header.values) {
-    metadata_.emplace(key, gguf::read_value(cursor));
-  }
-  tensors_.reserve(header.tensors.size());
-  for (const gguf::TensorEntry& entry : header.tensors) {
-    std::string name(entry.name);
-    TensorSpec spec = TensorSpec{entry.shape, entry.format->dtype}
-                          .with_tensor_encoding(entry.format->encoding)
-                          .with_identity(name);
-    index_by_name_.emplace(name, tensors_.size());
-    tensors_.push_back({std::move(name), std::move(spec), entry.offset});
+  std::vector<gguf::Part> parts = gguf::read_parts(path_);
+  metadata_ = std::move(parts.front().header.metadata);
+  for (gguf::Part& part : parts) {
+    for (GgufTensor& tensor : part.header.tensors) {
+      tensor.part = paths_.size();
+      index_by_name_.emplace(tensor.name, tensors_.size());
+      tensors_.push_back(std::move(tensor));
+    }
+    paths_.push_back(part.path);
+    mappings_.push_back({part.file->bytes(), part.file});
   }
 }
 
@@ -36,12 +29,17 @@ const GgufTensor* GgufFile::find(std::string_view name) const {
 TensorData GgufFile::data(const GgufTensor& tensor) const {
   const TensorSpec& spec = tensor.spec;
   const int64_t size = spec.stored_bytes();
-  if (tensor.offset < 0 || tensor.offset > std::ssize(bytes_.view) - size) {
+  if (tensor.part >= mappings_.size() || tensor.offset < 0 ||
+      tensor.offset > std::ssize(mappings_[tensor.part].view) - size) {
     fail(path_, ": tensor ", in_quotes(tensor.name), " does not lie in this file");
   }
-  return {spec.shape, spec.stored_encoding(),
-          SharedBytes{bytes_.view.subspan(tensor.offset, size), bytes_.owner},
-          BlockOrder::row_major(), spec.dtype};
+  SharedBytes bytes = mappings_[tensor.part];
+  bytes.view = bytes.view.subspan(tensor.offset, size);
+  if (spec.stored_encoding().is_dense() && tensor.offset % size_of(spec.dtype) != 0) {
+    bytes = SharedBytes::own(std::vector<std::byte>(bytes.view.begin(), bytes.view.end()));
+  }
+  return {spec.shape, spec.stored_encoding(), std::move(bytes), BlockOrder::row_major(),
+          spec.dtype};
 }
 
 }  // namespace packlane

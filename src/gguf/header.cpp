@@ -1,13 +1,11 @@
 #include "gguf/header.h"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "base/arithmetic.h"
 #include "base/text.h"
 #include "gguf/ggml_types.h"
-#include "gguf/limits.h"
 #include "gguf/signature.h"
 #include "gguf/values.h"
 
@@ -16,57 +14,19 @@ namespace {
 
 constexpr int64_t kDefaultAlignment = 32;
 
-/// Reads `count` records that each start with a unique name. `read_rest` reads what follows it.
+// The memory that a record takes by the time a model is loaded from it.
+constexpr int64_t kKeyBytes = 128;
+constexpr int64_t kTensorBytes = 1024;
+constexpr int64_t kTensorNameCopies = 5;
+
+/// Reads `count` records that each start with a name. `read_rest` reads what follows it.
 template <class ReadRest>
 void read_named_records(Cursor& cursor, std::string_view kind, int64_t count,
                         const ReadRest& read_rest) {
-  std::set<std::string_view> names;
   for (int64_t index = 0; index < count; ++index) {
-    const std::string_view name =
+    const std::string name =
         within(text(kind, " ", index + 1, " of ", count), [&] { return cursor.name(); });
-    within(text(kind, " ", in_quotes(name)), [&] {
-      if (!names.insert(name).second) {
-        fail("it appears twice");
-      }
-      read_rest(name);
-    });
-  }
-}
-
-void read_keys(Cursor& cursor, int64_t count, Header& header) {
-  int64_t elements = 0;
-  read_named_records(cursor, "key", count, [&](std::string_view key) {
-    header.values.emplace(key, cursor);
-    elements += skip_value(cursor);
-    if (elements > kMaxArrayElements) {
-      fail("all arrays together pass the limit of ", kMaxArrayElements, " elements");
-    }
-  });
-}
-
-int64_t integer_or(const Header& header, std::string_view key, int64_t fallback) {
-  const auto entry = header.values.find(key);
-  if (entry == header.values.end()) {
-    return fallback;
-  }
-  return within("key " + in_quotes(key), [&] { return read_integer(entry->second); });
-}
-
-int64_t alignment_of(const Header& header) {
-  const int64_t alignment = integer_or(header, "general.alignment", kDefaultAlignment);
-  if (alignment < 8 || alignment > kMaxAlignment || alignment % 8 != 0) {
-    fail("key 'general.alignment': ", alignment, " is not a multiple of 8 from 8 to ",
-         kMaxAlignment);
-  }
-  return alignment;
-}
-
-void refuse_split_file(const Header& header) {
-  // A file that was merged from parts keeps the key, with a count of 0.
-  if (const int64_t parts = integer_or(header, "split.count", 1); parts > 1) {
-    fail(
-        "key 'split.count': the file is one of ", parts,
-        " parts, and split files are not supported yet; join them with `llama-gguf-split --merge`");
+    within(text(kind, " ", in_quotes(name)), [&] { read_rest(name); });
   }
 }
 
@@ -84,40 +44,69 @@ Shape read_shape(Cursor& cursor) {
   return shape;
 }
 
-/// The offset is still that of the table, which counts from the start of the data.
-TensorEntry read_tensor_entry(Cursor& cursor, std::string_view name, int64_t alignment) {
-  TensorEntry entry = {name, read_shape(cursor)};
-  entry.format = &format_for_ggml_id(cursor.number<uint32_t>());
-  const TensorEncoding& encoding = entry.format->encoding;
-  if (const int64_t row = entry.shape.empty() ? 1 : entry.shape.back();
-      row % encoding.block_elements() != 0) {
-    fail("its rows of ", row, " do not divide into ", entry.format->name, " blocks of ",
-         encoding.block_elements());
+GgufTensor read_tensor_entry(Cursor& cursor, const std::string& name) {
+  const Shape shape = read_shape(cursor);
+  const Format& format = format_for_ggml_id(cursor.number<uint32_t>());
+  if (!format.encoding.divides_rows(shape)) {
+    fail("its rows of ", shape.empty() ? 1 : shape.back(), " do not divide into ", format.name,
+         " blocks of ", format.encoding.block_elements());
   }
-  entry.bytes = stored_byte_count(entry.shape, encoding);
   // The limit leaves room to add the start of the data and the tensor's size.
-  entry.offset = cursor.count("its offset", INT64_MAX / 2);
-  if (entry.offset % alignment != 0) {
-    fail("its offset ", entry.offset, " is not a multiple of the alignment, ", alignment);
-  }
-  return entry;
+  const int64_t offset = cursor.count("its offset", INT64_MAX / 2);
+  cursor.allowance().charge(kTensorBytes + kTensorNameCopies * std::ssize(name));
+  const TensorSpec spec = {shape, format.dtype};
+  return {name, spec.with_tensor_encoding(format.encoding).with_identity(name), offset};
 }
 
-void check_extents(const std::vector<TensorEntry>& tensors, int64_t file_size) {
-  std::vector<const TensorEntry*> by_offset;
-  by_offset.reserve(tensors.size());
-  for (const TensorEntry& tensor : tensors) {
+/// The specification allows multiples of 8, and ggml powers of two.
+std::optional<int64_t> stated_alignment(const Metadata& metadata) {
+  const auto alignment = integer_key(metadata, kAlignmentKey, kMaxAlignment);
+  if (alignment && *alignment != 1 && *alignment != 2 && *alignment != 4 &&
+      (*alignment == 0 || *alignment % 8 != 0)) {
+    fail("key ", in_quotes(kAlignmentKey), ": ", *alignment,
+         " is neither a multiple of 8 nor a power of two");
+  }
+  return alignment;
+}
+
+int64_t end_of(const GgufTensor& tensor) {
+  return tensor.offset + tensor.spec.stored_bytes();
+}
+
+/// Whether the file is exactly as long as padding its header and its data would make it.
+bool is_padded_to(const Header& header, int64_t alignment) {
+  int64_t data_size = 0;
+  for (const GgufTensor& tensor : header.tensors) {
+    data_size = std::max(data_size, end_of(tensor));
+  }
+  return round_up(header.size, alignment) + round_up(data_size, alignment) == header.file_size;
+}
+
+/// Only the first part states an alignment. In the others the `gguf` package keeps to it, and
+/// llama-gguf-split goes back to the default.
+int64_t alignment_of(const Header& header, const Metadata& first_part) {
+  if (const auto own = stated_alignment(header.metadata)) {
+    return *own;
+  }
+  const auto inherited = stated_alignment(first_part);
+  return inherited && is_padded_to(header, *inherited) ? *inherited : kDefaultAlignment;
+}
+
+void check_extents(const Header& header) {
+  std::vector<const GgufTensor*> by_offset;
+  by_offset.reserve(header.tensors.size());
+  for (const GgufTensor& tensor : header.tensors) {
     by_offset.push_back(&tensor);
   }
-  std::ranges::stable_sort(by_offset, {}, &TensorEntry::offset);
-  const TensorEntry* previous = nullptr;
-  for (const TensorEntry* tensor : by_offset) {
-    if (previous != nullptr && previous->offset + previous->bytes > tensor->offset) {
+  std::ranges::stable_sort(by_offset, {}, &GgufTensor::offset);
+  const GgufTensor* previous = nullptr;
+  for (const GgufTensor* tensor : by_offset) {
+    if (previous != nullptr && end_of(*previous) > tensor->offset) {
       fail("tensor ", in_quotes(tensor->name), ": its data overlaps that of ",
            in_quotes(previous->name));
     }
-    if (const int64_t end = tensor->offset + tensor->bytes; end > file_size) {
-      fail("tensor ", in_quotes(tensor->name), ": the file is truncated: it has ", file_size,
+    if (const int64_t end = end_of(*tensor); end > header.file_size) {
+      fail("tensor ", in_quotes(tensor->name), ": the file is truncated: it has ", header.file_size,
            " bytes, and the tensor ends at byte ", end);
     }
     previous = tensor;
@@ -126,25 +115,40 @@ void check_extents(const std::vector<TensorEntry>& tensors, int64_t file_size) {
 
 }  // namespace
 
-Header read_header(std::span<const std::byte> file) {
-  Cursor cursor = read_signature(file);
+Header read_header(const MappedFile& file, MemoryAllowance& allowance) {
+  refuse_other_kinds(file.bytes());
+  Cursor cursor(file, allowance);
+  read_signature(cursor);
   const int64_t tensor_count = cursor.count("the number of tensors", kMaxTensors);
   const int64_t key_count = cursor.count("the number of keys", kMaxKeys);
 
   Header header;
-  read_keys(cursor, key_count, header);
-  refuse_split_file(header);
-  const int64_t alignment = alignment_of(header);
-  read_named_records(cursor, "tensor", tensor_count, [&](std::string_view name) {
-    header.tensors.push_back(read_tensor_entry(cursor, name, alignment));
+  read_named_records(cursor, "key", key_count, [&](const std::string& key) {
+    if (header.metadata.contains(key)) {
+      fail("it appears twice");
+    }
+    allowance.charge(kKeyBytes);
+    header.metadata.emplace(key, read_value(cursor));
   });
-
-  const int64_t data_start = round_up(cursor.position(), alignment);
-  for (TensorEntry& tensor : header.tensors) {
-    tensor.offset += data_start;
-  }
-  check_extents(header.tensors, std::ssize(file));
+  read_named_records(cursor, "tensor", tensor_count, [&](const std::string& name) {
+    header.tensors.push_back(read_tensor_entry(cursor, name));
+  });
+  header.size = cursor.position();
+  header.file_size = std::ssize(file.bytes());
+  file.release_pages();
   return header;
+}
+
+void locate_tensors(Header& header, const Metadata& first_part) {
+  const int64_t alignment = alignment_of(header, first_part);
+  for (GgufTensor& tensor : header.tensors) {
+    if (tensor.offset % alignment != 0) {
+      fail("tensor ", in_quotes(tensor.name), ": its offset ", tensor.offset,
+           " is not a multiple of the alignment, ", alignment);
+    }
+    tensor.offset += round_up(header.size, alignment);
+  }
+  check_extents(header);
 }
 
 }  // namespace packlane::gguf

@@ -2,34 +2,29 @@
 // tensor table. Tensor data starts at the next multiple of the alignment.
 #pragma once
 
-#include <map>
-#include <span>
 #include <string_view>
 #include <vector>
 
 #include "gguf/cursor.h"
-#include "packlane/tensor/format.h"
+#include "packlane/gguf/gguf_file.h"
 
 namespace packlane::gguf {
 
-struct TensorEntry {
-  std::string_view name;
-  /// Outermost first.
-  Shape shape;
-  const Format* format = nullptr;
-  /// From the start of the file.
-  int64_t offset = 0;
-  int64_t bytes = 0;
-};
+inline constexpr std::string_view kAlignmentKey = "general.alignment";
 
-/// A checked header, as views into the file. Decoding no value until all is checked keeps the cost
-/// of refusing a hostile file low.
 struct Header {
-  /// Each key, with a cursor at its value.
-  std::map<std::string_view, Cursor> values;
-  std::vector<TensorEntry> tensors;
+  Metadata metadata;
+  /// Until `locate_tensors`, offsets count from the start of the data.
+  std::vector<GgufTensor> tensors;
+  /// Without the padding.
+  int64_t size = 0;
+  int64_t file_size = 0;
 };
 
-Header read_header(std::span<const std::byte> file);
+Header read_header(const MappedFile& file, MemoryAllowance& allowance);
+
+/// Makes the offsets count from the start of the file, and checks that each tensor has bytes of its
+/// own there. `first_part` holds the keys of the model.
+void locate_tensors(Header& header, const Metadata& first_part);
 
 }  // namespace packlane::gguf

@@ -28,7 +28,7 @@ std::string_view lookalike(std::string_view start) {
 
 }  // namespace
 
-Cursor read_signature(std::span<const std::byte> file) {
+void refuse_other_kinds(std::span<const std::byte> file) {
   constexpr std::string_view kMagic = "GGUF";
   if (file.empty()) {
     fail("the file is empty");
@@ -39,8 +39,10 @@ Cursor read_signature(std::span<const std::byte> file) {
     const std::string_view kind = lookalike(start);
     fail("not a GGUF file", kind.empty() ? "" : ": it looks like ", kind);
   }
-  Cursor cursor(file);
-  cursor.take(kMagic.size());
+}
+
+void read_signature(Cursor& cursor) {
+  cursor.number<uint32_t>();
   const auto version = cursor.number<uint32_t>();
   // The magic is the same in both byte orders, so only the version tells them apart.
   if (version != 0 && (version & 0xffff) == 0) {
@@ -49,7 +51,6 @@ Cursor read_signature(std::span<const std::byte> file) {
   if (version != 2 && version != 3) {
     fail("GGUF version ", version, " is not supported, only 2 and 3");
   }
-  return cursor;
 }
 
 }  // namespace packlane::gguf

@@ -7,8 +7,10 @@
 
 namespace packlane::gguf {
 
-/// Checks the magic and the version, and gives a cursor just after them. For another kind of file,
-/// the error says what it looks like.
-Cursor read_signature(std::span<const std::byte> file);
+/// Throws unless the file starts as GGUF does. The error says what it looks like.
+void refuse_other_kinds(std::span<const std::byte> file);
+
+/// Moves past the magic, and checks the version.
+void read_signature(Cursor& cursor);
 
 }  // namespace packlane::gguf

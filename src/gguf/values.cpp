@@ -1,19 +1,17 @@
 #include "gguf/values.h"
 
+#include <algorithm>
 #include <type_traits>
 #include <utility>
 
 #include "base/text.h"
-#include "gguf/limits.h"
 
 namespace packlane::gguf {
 namespace {
 
-constexpr uint32_t kArrayType = 9;
-
-/// Calls `action` with a value of the C++ type that matches a GGUF type other than an array.
+/// Calls `action` with a value of the C++ type that matches a GGUF type.
 template <class Action>
-auto with_value_type(uint32_t type, const Action& action) {
+MetadataValue with_value_type(uint32_t type, const Action& action) {
   switch (type) {
     case 0:
       return action(uint8_t{});
@@ -32,9 +30,9 @@ auto with_value_type(uint32_t type, const Action& action) {
     case 7:
       return action(bool{});
     case 8:
-      return action(std::string_view{});
-    case kArrayType:
-      fail("arrays of arrays are not supported");
+      return action(std::string{});
+    case 9:
+      return action(MetadataArray{});
     case 10:
       return action(uint64_t{});
     case 11:
@@ -46,86 +44,94 @@ auto with_value_type(uint32_t type, const Action& action) {
   }
 }
 
-/// One payload, in the type that metadata holds it in. A string is still a view.
+MetadataValue read_array(Cursor& cursor, int depth);
+
+/// One payload, in the type that metadata holds it in. `depth` counts the arrays around it.
 template <class Stored>
-auto read_payload(Cursor& cursor) {
-  if constexpr (std::is_same_v<Stored, std::string_view>) {
+auto read_payload(Cursor& cursor, int depth) {
+  if constexpr (std::is_same_v<Stored, MetadataArray>) {
+    return MetadataArray{read_array(cursor, depth + 1)};
+  } else if constexpr (std::is_same_v<Stored, std::string>) {
     return cursor.string();
   } else if constexpr (std::is_same_v<Stored, bool>) {
     return cursor.number<uint8_t>() != 0;
   } else if constexpr (std::is_floating_point_v<Stored>) {
     return static_cast<double>(cursor.number<Stored>());
   } else if constexpr (std::is_same_v<Stored, uint64_t>) {
-    return cursor.count("an integer", INT64_MAX);
+    return cursor.number<uint64_t>();
   } else {
     return static_cast<int64_t>(cursor.number<Stored>());
   }
 }
 
-template <class Stored>
-using Held = std::conditional_t<std::is_same_v<Stored, std::string_view>, std::string,
-                                decltype(read_payload<Stored>(std::declval<Cursor&>()))>;
-
-int64_t read_array_length(Cursor& cursor) {
-  return cursor.count("the length of its array", kMaxArrayElements);
+/// Whether the next `count` u64 numbers read the same as i64.
+bool next_fit_int64(Cursor cursor, int64_t count) {
+  for (int64_t index = 0; index < count; ++index) {
+    if (!std::in_range<int64_t>(cursor.number<uint64_t>())) {
+      return false;
+    }
+  }
+  return true;
 }
 
-MetadataValue read_array(Cursor& cursor) {
-  return with_value_type(cursor.number<uint32_t>(), [&]<class Stored>(Stored) -> MetadataValue {
-    std::vector<Held<Stored>> elements(read_array_length(cursor));
-    for (auto&& element : elements) {
-      element = read_payload<Stored>(cursor);
+template <class Stored>
+MetadataValue read_elements(Cursor& cursor, int64_t length, int depth) {
+  using Held = decltype(read_payload<Stored>(cursor, depth));
+  constexpr int64_t kHeapOverhead = 32;
+  // A string or an array has at least its length.
+  cursor.require(length * (std::is_arithmetic_v<Stored> ? sizeof(Stored) : sizeof(uint64_t)));
+  // No element counts as less than a number, so that the allowance bounds the time too.
+  constexpr int64_t kElementBytes = std::max(sizeof(Held), sizeof(int64_t));
+  cursor.allowance().charge(length * kElementBytes + kHeapOverhead);
+  std::vector<Held> elements;
+  elements.reserve(length);
+  for (int64_t index = 0; index < length; ++index) {
+    elements.push_back(read_payload<Stored>(cursor, depth));
+  }
+  return elements;
+}
+
+MetadataValue read_array(Cursor& cursor, int depth) {
+  if (depth > kMaxArrayDepth) {
+    fail("its arrays nest deeper than the limit of ", kMaxArrayDepth);
+  }
+  return with_value_type(cursor.number<uint32_t>(), [&]<class Stored>(const Stored&) {
+    const int64_t length =
+        cursor.count("the length of its array", kMaxHeaderBytes / sizeof(int64_t));
+    if (std::is_same_v<Stored, uint64_t> && next_fit_int64(cursor, length)) {
+      return read_elements<int64_t>(cursor, length, depth);
     }
-    return elements;
+    return read_elements<Stored>(cursor, length, depth);
   });
 }
 
 }  // namespace
 
-int64_t skip_value(Cursor& cursor) {
+MetadataValue read_value(Cursor& cursor) {
   const auto type = cursor.number<uint32_t>();
-  if (type != kArrayType) {
-    with_value_type(type, [&]<class Stored>(Stored) {
-      cursor.take(std::is_arithmetic_v<Stored> ? sizeof(Stored) : cursor.number<uint64_t>());
-    });
-    return 0;
-  }
-  return with_value_type(cursor.number<uint32_t>(), [&]<class Stored>(Stored) {
-    const int64_t length = read_array_length(cursor);
-    for (int64_t index = 0; index < length; ++index) {
-      read_payload<Stored>(cursor);
-    }
-    return length;
-  });
-}
-
-MetadataValue read_value(Cursor cursor) {
-  const auto type = cursor.number<uint32_t>();
-  if (type == kArrayType) {
-    return read_array(cursor);
-  }
-  return with_value_type(type, [&]<class Stored>(Stored) -> MetadataValue {
-    if constexpr (std::is_same_v<Stored, uint64_t>) {
-      if (const auto value = Cursor(cursor).number<uint64_t>(); !std::in_range<int64_t>(value)) {
-        return value;
-      }
-    }
-    return Held<Stored>(read_payload<Stored>(cursor));
-  });
-}
-
-int64_t read_integer(Cursor cursor) {
-  const auto type = cursor.number<uint32_t>();
-  if (type == kArrayType) {
-    fail("it is an array, not an integer");
-  }
-  return with_value_type(type, [&]<class Stored>(Stored) -> int64_t {
-    if constexpr (std::is_same_v<Held<Stored>, int64_t>) {
-      return read_payload<Stored>(cursor);
+  return with_value_type(type, [&]<class Stored>(const Stored&) -> MetadataValue {
+    if constexpr (std::is_same_v<Stored, MetadataArray>) {
+      return read_array(cursor, 1);
     } else {
-      fail("it is not an integer");
+      if (std::is_same_v<Stored, uint64_t> && next_fit_int64(cursor, 1)) {
+        return cursor.number<int64_t>();
+      }
+      return read_payload<Stored>(cursor, 0);
     }
   });
+}
+
+std::optional<int64_t> integer_key(const Metadata& metadata, std::string_view key, int64_t limit) {
+  const auto entry = metadata.find(key);
+  if (entry == metadata.end()) {
+    return std::nullopt;
+  }
+  const auto* value = std::get_if<int64_t>(&entry->second);
+  if (value == nullptr || *value < 0 || *value > limit) {
+    fail("key ", in_quotes(key), ": ", describe(entry->second), " is not an integer from 0 to ",
+         limit);
+  }
+  return *value;
 }
 
 }  // namespace packlane::gguf

@@ -2,20 +2,14 @@
 // payloads of its elements.
 #pragma once
 
-#include <cstdint>
-
 #include "gguf/cursor.h"
 #include "packlane/base/metadata.h"
 
 namespace packlane::gguf {
 
-/// Checks a value and moves past it, allocating nothing. Gives the number of its array elements.
-int64_t skip_value(Cursor& cursor);
+MetadataValue read_value(Cursor& cursor);
 
-/// Decodes a value that `skip_value` has accepted.
-MetadataValue read_value(Cursor cursor);
-
-/// The same for one that must be an integer. Anything else is refused without being decoded.
-int64_t read_integer(Cursor cursor);
+/// The value of a key that must be an integer from 0 to `limit`, if the key is there.
+std::optional<int64_t> integer_key(const Metadata& metadata, std::string_view key, int64_t limit);
 
 }  // namespace packlane::gguf

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/text.h"
+#include "gguf/finite_weights.h"
 #include "packlane/tensor/ops.h"
 #include "passes/tuned_support.h"
 #include "tensor/builtin_ops.h"
@@ -146,6 +147,8 @@ Verifier::Verifier(const GgufFile& file, const CompileOptions& options) : progra
   if (program_.context() < 2) {
     fail(file.path(), ": verifying needs a context of at least 2 tokens");
   }
+  // The probe's few tokens would not reach every row or expert.
+  gguf::check_finite_weights(file);
   const int64_t batch = std::min(kProbeBatch, program_.context() - 1);
   for (int64_t i = 1; i <= batch + 1; ++i) {
     tokens_.push_back(static_cast<int32_t>(i * 1009 % program_.shape().vocabulary));

@@ -29,6 +29,7 @@ class Verifier {
   using Invoke = std::function<std::vector<std::vector<float>>(
       const std::string& function, const std::vector<std::vector<int32_t>>& arguments)>;
 
+  /// Throws, naming the tensor, if a weight or a scale is not finite.
   Verifier(const GgufFile& file, const CompileOptions& options);
 
   [[nodiscard]] const StableHloModule& probe() const { return probe_; }

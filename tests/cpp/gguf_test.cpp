@@ -1,5 +1,6 @@
 // Reading GGUF files, sound and damaged, and loading their weights.
 #include "check.h"
+#include "gguf/finite_weights.h"
 #include "gguf_builder.h"
 #include "packlane/gguf/loader.h"
 #include "random_tensors.h"
@@ -9,6 +10,12 @@ namespace packlane::testing {
 namespace {
 
 using namespace std::string_literals;
+
+constexpr uint32_t kArray = GgufBuilder::kArrayType;
+
+std::string array_start(uint32_t type, uint64_t length) {
+  return gguf_bytes(type) + gguf_bytes(length);
+}
 
 GgufBuilder small_file() {
   RandomTensors random(1);
@@ -59,7 +66,7 @@ TEST(a_file_written_out_by_hand_is_read) {
 
 TEST(both_versions_and_any_alignment_give_the_same_tensors) {
   for (const uint32_t version : {2, 3}) {
-    for (const uint32_t alignment : {8, 24, 32, 4096}) {
+    for (const uint32_t alignment : {1, 4, 8, 24, 32, 4096}) {
       const check::Context context("version " + std::to_string(version) + ", alignment " +
                                    std::to_string(alignment));
       GgufBuilder builder = small_file().align(alignment);
@@ -105,6 +112,115 @@ TEST(keys_of_every_type_keep_their_values) {
 
   const GgufFile file = opened(GgufBuilder().set<uint64_t>("hash", UINT64_MAX));
   CHECK(file.metadata().at("hash") == MetadataValue(uint64_t{UINT64_MAX}));
+}
+
+TEST(an_array_of_u64_keeps_values_above_int64_max) {
+  const std::vector<uint64_t> hashes = {1, UINT64_MAX, uint64_t{1} << 63};
+  CHECK(opened(GgufBuilder().set("hashes", hashes)).metadata().at("hashes") ==
+        MetadataValue(hashes));
+}
+
+TEST(arrays_of_arrays_keep_their_shape_and_types) {
+  GgufBuilder builder;
+  builder.keys.push_back({"k", kArray,
+                          array_start(kArray, 2) + array_start(1, 2) + "\x05\xff" +
+                              array_start(8, 1) + gguf_bytes("word")});
+  const std::vector<MetadataArray> expected = {{std::vector<int64_t>{5, -1}},
+                                               {std::vector<std::string>{"word"}}};
+  CHECK(opened(builder).metadata().at("k") == MetadataValue(expected));
+}
+
+std::string nested_arrays(int depth) {
+  return depth == 1 ? array_start(0, 0) : array_start(kArray, 1) + nested_arrays(depth - 1);
+}
+
+TEST(arrays_nest_to_a_depth_of_eight) {
+  CHECK_EQ(opened({.keys = {{"k", kArray, nested_arrays(8)}}}).metadata().size(), 1);
+  check_bytes_refused(GgufBuilder{.keys = {{"k", kArray, nested_arrays(9)}}}.bytes(),
+                      "key 'k': its arrays nest deeper than the limit of 8");
+}
+
+TEST(numbers_that_lie_misaligned_are_read) {
+  GgufBuilder builder;
+  builder.align(1).tensor("odd", cast(iota(3), DType::kF16)).tensor("w", full({2}, 1.5));
+  for (const char* padding : {"", "x", "xx"}) {
+    const Tensor weight = load_weight(opened(builder.set("padding", padding)), "w");
+    CHECK_EQ(reinterpret_cast<uintptr_t>(weight.data().bytes().view.data()) % sizeof(float), 0);
+    CHECK_CLOSE(weight.to_floats(), {1.5, 1.5}, 0);
+  }
+}
+
+TEST(a_string_longer_than_the_window_of_the_reader_is_whole) {
+  std::string letters;
+  while (letters.size() < 2'500'000) {
+    letters += std::to_string(letters.size()) + std::string(1000, 'x');
+  }
+  CHECK(opened(GgufBuilder().set("k", letters)).metadata().at("k") == MetadataValue(letters));
+}
+
+TEST(a_header_is_refused_before_it_takes_too_much_memory) {
+  const std::pair<uint32_t, std::string> values[] = {{8, gguf_bytes<uint64_t>(64'000'000)},
+                                                     {kArray, array_start(7, 8'000'000)},
+                                                     {kArray, array_start(8, 2'000'000)},
+                                                     {kArray, array_start(kArray, 2'000'000)}};
+  for (const auto& [type, payload] : values) {
+    const check::TempFolder folder;
+    const std::string path = GgufBuilder{.keys = {{"k", type, payload}}}.write(folder / "m.gguf");
+    std::filesystem::resize_file(path, 100'000'000);
+    check_path_refused(path, "key 'k': the header needs more than the limit of 64.0 MB");
+  }
+}
+
+TEST(a_name_in_a_message_is_valid_text_on_one_line) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"caf\xc3\xa9 \xe6\xa8\xa1 \xf0\x9f\x99\x82", "'caf\xc3\xa9 \xe6\xa8\xa1 \xf0\x9f\x99\x82'"},
+      {"\x1b[2J\r\x7f",
+       "'?[2J?"
+       "?'"},
+      {"csi\xc2\x9b line\xe2\x80\xa8.", "'csi? line?.'"},
+      {"lone\x80 latin\xe9 cut\xc3.", "'lone? latin? cut?.'"},
+      {"overlong\xc0\xaf.", "'overlong??.'"},
+      {"surrogate\xed\xa0\x80.", "'surrogate???.'"},
+      {"beyond\xf4\x90\x80\x80.", "'beyond????.'"},
+      {std::string(199, 'x') + "\xc3\xa9y", "'" + std::string(199, 'x') + "\xc3\xa9...'"},
+  };
+  for (const auto& [name, shown] : cases) {
+    check_bytes_refused(GgufBuilder{.keys = {{name, 13, ""}}}.bytes(), "key " + shown + ": ");
+  }
+}
+
+/// Zeros of more than one stretch of decoding, with `ending` at the start of the last block.
+GgufFile with_last_block(const Format& format, const std::string& ending) {
+  const Shape shape = {3, 43, 512};
+  std::string data(stored_byte_count(shape, format.encoding), '\0');
+  data.replace(data.size() - format.encoding.block_bytes(), ending.size(), ending);
+  GgufBuilder builder = small_file();
+  builder.tensors.push_back({"experts", shape, static_cast<uint32_t>(*format.ggml_id), data});
+  return opened(builder);
+}
+
+void check_last_block_reported(const Format& format, const std::string& ending) {
+  const GgufFile file = with_last_block(format, ending);
+  const int64_t block = format.encoding.block_elements();
+  check_refusal([&] { gguf::check_finite_weights(file); }, file.path(),
+                "tensor 'experts': "s + (block > 1 ? "a scale of the block that holds " : "") +
+                    "element [2, 42, " + std::to_string(512 - block) + "] is NaN");
+}
+
+TEST(a_scale_or_value_that_is_not_finite_is_found_in_every_encoding) {
+  for (const Format* format : all_formats()) {
+    if (format->ggml_id) {
+      const check::Context context(format->name);
+      gguf::check_finite_weights(with_last_block(*format, ""));
+      // Every float type reads all ones as NaN.
+      check_last_block_reported(*format, std::string(format->encoding.block_bytes(), '\xff'));
+    }
+  }
+  for (const char* name : {"F16", "Q8_0", "Q4_K"}) {
+    check_last_block_reported(find_format(name), "\0\x7c"s);  // Infinity.
+  }
+  check_last_block_reported(find_format("MXFP4"), "\xff");
+  check_last_block_reported(find_format("NVFP4"), "\0\0\0\x7f"s);
 }
 
 TEST(a_loaded_weight_of_any_format_has_its_facts_and_multiplies_as_its_values_do) {
@@ -194,37 +310,29 @@ TEST(a_file_cut_at_any_length_is_called_truncated) {
 }
 
 TEST(a_damaged_key_is_named) {
-  constexpr uint32_t kArray = GgufBuilder::kArrayType;
-  const auto array = [](uint32_t type, uint64_t length) {
-    return gguf_bytes(type) + gguf_bytes(length);
-  };
   const std::pair<GgufBuilder::KeyRecord, std::string> cases[] = {
       {{"size", 0, "x"}, "key 'size': it appears twice"},
       {{"", 0, "x"}, "key 4 of 4: its name is empty"},
       {{std::string(513, 'k'), 0, "x"}, "key 4 of 4: the length of its name is 513"},
       {{"two\nlines", 13, ""}, "key 'two?lines': unknown value type 13"},
-      {{"k", kArray, array(13, 0)}, "key 'k': unknown value type 13"},
-      {{"k", kArray, array(kArray, 1)}, "key 'k': arrays of arrays"},
-      {{"k", kArray, array(4, 1ULL << 62)}, "key 'k': the length of its array is"},
-      {{"k", kArray, array(8, 1'000'000)}, "key 'k': the file is truncated"},
-      {{"k", kArray, array(0, 4'000'000) + std::string(4'000'000, 'x')}, "key 'k': all arrays"},
+      {{"k", kArray, array_start(13, 0)}, "key 'k': unknown value type 13"},
+      {{"k", kArray, array_start(4, 1ULL << 62)}, "key 'k': the length of its array is"},
+      {{"k", kArray, array_start(8, 1'000'000)}, "key 'k': the file is truncated"},
       {{"k", 8, gguf_bytes<uint64_t>(UINT64_MAX)}, "key 'k': the file is truncated"},
-      {{"general.alignment", 4, gguf_bytes(0U)}, "key 'general.alignment': 0 is not a multiple"},
-      {{"general.alignment", 4, gguf_bytes(12U)}, "key 'general.alignment': 12 is not a multiple"},
+      {{"general.alignment", 4, gguf_bytes(0U)},
+       "key 'general.alignment': 0 is neither a multiple"},
+      {{"general.alignment", 4, gguf_bytes(12U)},
+       "key 'general.alignment': 12 is neither a multiple"},
       {{"general.alignment", 11, gguf_bytes<int64_t>(INT64_MAX - 7)},
-       "is not a multiple of 8 from"},
-      {{"general.alignment", 8, gguf_bytes("32")}, "key 'general.alignment': it is not an integer"},
-      {{"split.count", 2, gguf_bytes<uint16_t>(3)}, "key 'split.count': the file is one of 3"},
+       "is not an integer from 0 to 1073741824"},
+      {{"general.alignment", 8, gguf_bytes("32")},
+       "key 'general.alignment': '32' is not an integer"},
   };
   for (const auto& [key, cause] : cases) {
     GgufBuilder builder = small_file();
     builder.keys.push_back(key);
     check_bytes_refused(builder.bytes(), cause);
   }
-}
-
-TEST(a_file_merged_from_parts_is_read) {
-  CHECK_EQ(opened(small_file().set<uint16_t>("split.count", 0)).tensors().size(), 2);
 }
 
 TEST(a_damaged_tensor_is_named) {

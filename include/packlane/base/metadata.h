@@ -9,11 +9,21 @@
 
 namespace packlane {
 
+struct MetadataArray;
+
 /// A value from a model file's header. Integers of every width are int64_t; uint64_t holds only
-/// those above INT64_MAX.
+/// those above INT64_MAX, and the arrays that have one.
 using MetadataValue =
     std::variant<bool, int64_t, uint64_t, double, std::string, std::vector<bool>,
-                 std::vector<int64_t>, std::vector<double>, std::vector<std::string>>;
+                 std::vector<int64_t>, std::vector<double>, std::vector<std::string>,
+                 std::vector<uint64_t>, std::vector<MetadataArray>>;
+
+/// An array that is an element of another.
+struct MetadataArray {
+  MetadataValue elements;
+};
+
+bool operator==(const MetadataArray& a, const MetadataArray& b);
 
 using Metadata = std::map<std::string, MetadataValue, std::less<>>;
 
