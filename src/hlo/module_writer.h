@@ -21,6 +21,8 @@ class ModuleWriter {
   void add_entry_point(const Graph& graph);
   StableHloModule finish() &&;
 
+  /// Also for a converter whose op has a body.
+  SsaValues write_op(ConversionContext& context, const Node& node, const SsaValues& operands);
   /// The name of the private symbol for `key`. The first time, `define` gives its text.
   std::string symbol_for(const std::string& key, std::string_view stem,
                          const std::function<std::string(const std::string& name)>& define);
@@ -44,7 +46,6 @@ class ModuleWriter {
   std::string write_graph(std::string_view head, const Graph& graph, EntryPoint* entry);
   SsaValue write_weight(ConversionContext& context, const Node& node, Signature& signature,
                         EntryPoint* entry);
-  SsaValues write_op(ConversionContext& context, const Node& node, const SsaValues& operands);
   SsaValues write_composite(ConversionContext& context, const Node& node,
                             const SsaValues& operands);
   std::string write_decomposition(const std::string& name, const Node& node,

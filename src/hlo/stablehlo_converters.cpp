@@ -6,7 +6,9 @@
 #include "base/text.h"
 #include "hlo/converters.h"
 #include "hlo/mlir_text.h"
+#include "hlo/module_writer.h"
 #include "packlane/tensor/ops.h"
+#include "tensor/experts.h"
 #include "tensor/recorder.h"
 
 namespace packlane {
@@ -192,6 +194,34 @@ SsaValue lower_same_bytes(const Lowering& op) {
   return op.emit("reshape", op.operands);
 }
 
+/// The last two operands, an expert and a sum, are the state of the loop.
+SsaValues lower_expert_loop(ConversionContext& context, const Node& node,
+                            const SsaValues& operands) {
+  const SsaValue expert = {"%expert", node.outputs[0]};
+  const SsaValue sum = {"%sum", node.outputs[1]};
+  const std::string types = context.module().types().types_of(node.outputs);
+  const int64_t experts =
+      ExpertOperands<SsaValue>::parse(operands, node.attributes).scores.spec.shape[1];
+  const SsaValue end =
+      Lowering{context, node, operands}.splat(expert.spec, static_cast<double>(experts));
+  SsaValues results =
+      context.emit(text("stablehlo.while(", expert.name, " = ", operands.end()[-2].name, ", ",
+                        sum.name, " = ", operands.back().name, ") : ", types, " cond {"),
+                   node.outputs);
+  const SsaValue goes_on =
+      context.emit("stablehlo.compare LT,", {expert, end}, "", {{}, DType::kBool});
+  context.emit(text("stablehlo.return ", goes_on.name, " : ", context.type_of(goes_on.spec)), {});
+  context.emit("} do {", {});
+  SsaValues state(operands.begin(), operands.end() - 2);
+  state.insert(state.end(), {expert, sum});
+  Node step = node;
+  step.op = &kExpertStepOp;
+  const SsaValues next = context.module().write_op(context, step, state);
+  context.emit(text("stablehlo.return ", mlir_operands(next), " : ", types), {});
+  context.emit("}", {});
+  return results;
+}
+
 using Converters = std::map<std::string_view, Converter>;
 
 Converters make_converters() {
@@ -256,6 +286,7 @@ Converters make_converters() {
   add("uniform_dequantize", lower_uniform_dequantize);
   add("stored_bytes", lower_same_bytes);
   add("from_stored_bytes", lower_same_bytes);
+  converters["expert_loop"] = lower_expert_loop;
   return converters;
 }
 

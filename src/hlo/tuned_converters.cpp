@@ -28,6 +28,9 @@ SsaValues convert_tuned(ConversionContext& context, const Node& node, const SsaV
   if (node.op == &kAttentionOp) {
     return convert_attention(context, node, operands);
   }
+  if (node.op == &kExpertsOp) {
+    return convert_experts(context, node, operands);
+  }
   if (node.op != &kLinearOp && node.op != &kGatedLinearOp) {
     fail("there is no tuned kernel for the op");
   }

@@ -34,5 +34,6 @@ inline std::optional<SsaValue> optional_operand(const SsaValues& operands, size_
 
 SsaValues convert_linear(ConversionContext& context, const Node& node, const SsaValues& operands);
 SsaValues convert_attention(ConversionContext& context, const Node& node, SsaValues operands);
+SsaValues convert_experts(ConversionContext& context, const Node& node, const SsaValues& operands);
 
 }  // namespace packlane

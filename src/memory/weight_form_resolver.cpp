@@ -6,10 +6,11 @@
 namespace packlane {
 namespace {
 
+/// A matrix of blocks, or a stack of them, such as the experts of a layer.
 bool is_block_matrix(const TensorSpec& spec) {
   const TensorEncoding encoding = spec.stored_encoding();
-  return spec.rank() == 2 && !encoding.is_per_element() && !encoding.is_opaque() &&
-         encoding.divides_rows(spec.shape);
+  return (spec.rank() == 2 || spec.rank() == 3) && !encoding.is_per_element() &&
+         !encoding.is_opaque() && encoding.divides_rows(spec.shape);
 }
 
 /// Plain F32 and integers have no wider form to fall back on.

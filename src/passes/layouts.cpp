@@ -12,6 +12,14 @@ void fill_in_order(Node& source, std::optional<BlockOrder> order) {
   }
 }
 
+void fill_in_feed_order(Node& source, int64_t rank, std::optional<BlockOrder> order) {
+  const TensorSpec& spec = source.outputs[0];
+  if (source.kind == NodeKind::kWeight && spec.rank() == rank &&
+      !spec.stored_encoding().is_per_element() && spec.stored_encoding().divides_rows(spec.shape)) {
+    fill_in_order(source, order);
+  }
+}
+
 void fill_in_cache_orders(Node& keys, Node& values, bool has_kernels) {
   if (keys.kind == NodeKind::kState && has_kernels && is_tuned_cache(keys.outputs[0]) &&
       is_tuned_cache(values.outputs[0])) {
@@ -31,11 +39,11 @@ void LayoutAssignmentPass::run(Graph& graph) const {
     return;
   }
   for (Node& node : graph.nodes) {
-    const TensorSpec& spec = node.outputs[0];
-    if (node.kind == NodeKind::kWeight && spec.rank() == 2 &&
-        !spec.stored_encoding().is_per_element() &&
-        spec.stored_encoding().divides_rows(spec.shape)) {
-      fill_in_order(node, target_->feed_order);
+    fill_in_feed_order(node, 2, target_->feed_order);
+    if (node.op == &kExpertsOp) {
+      for (const Value input : node.inputs) {
+        fill_in_feed_order(graph.nodes[input.node], 3, target_->feed_order);
+      }
     } else if (node.op == &kAttentionOp) {
       fill_in_cache_orders(graph.nodes[node.inputs[kKeyCache].node],
                            graph.nodes[node.inputs[kValueCache].node], target_->tuned_kernels);

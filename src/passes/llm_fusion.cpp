@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "packlane/passes/passes.h"
+#include "passes/expert_fusion.h"
 #include "tensor/builtin_ops.h"
 #include "tensor/decoder_ops.h"
 #include "tensor/fused_linear.h"
@@ -232,6 +233,7 @@ class Fusion {
 
 void LLMFusionPass::run(Graph& graph) const {
   Fusion(graph).run();
+  fuse_experts(graph);
 }
 
 }  // namespace packlane

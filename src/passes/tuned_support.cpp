@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cctype>
+#include <utility>
 
 #include "kernels/abi.h"
+#include "kernels/experts_abi.h"
 #include "kernels/objects.h"
 #include "tensor/builtin_ops.h"
 #include "tensor/decoder_ops.h"
+#include "tensor/experts.h"
 #include "tensor/fused_linear.h"
 #include "tensor/storage.h"
 #include "tensor/turbo_quant.h"
@@ -29,8 +32,10 @@ BlockOrder tuned_feed_order() {
 std::optional<std::string> kernel_object_for(const TensorSpec& matrix) {
   const TensorEncoding encoding = matrix.stored_encoding();
   const Format* format = format_of(matrix);
-  if (format == nullptr || matrix.rank() != 2 || encoding.is_opaque() ||
-      (!encoding.is_per_element() && matrix.shape[1] % kernels::kGroupSize != 0)) {
+  // The kernels find a trailer after the last row that they are given, so not for one expert.
+  const bool is_stack = matrix.rank() == 3 && encoding.trailer_bytes() == 0;
+  if (format == nullptr || (matrix.rank() != 2 && !is_stack) || encoding.is_opaque() ||
+      (!encoding.is_per_element() && matrix.shape.back() % kernels::kGroupSize != 0)) {
     return std::nullopt;
   }
   std::string name = format->name;
@@ -39,6 +44,13 @@ std::optional<std::string> kernel_object_for(const TensorSpec& matrix) {
   const bool is_built =
       std::ranges::count(kernels::embedded_objects(), name, &kernels::Object::name) > 0;
   return is_built ? std::optional(name) : std::nullopt;
+}
+
+bool can_compute_on(const TensorSpec& weight, bool has_tuned_kernels) {
+  if (weight.rank() != 2 && weight.rank() != 3) {
+    return !weight.is_packed();
+  }
+  return has_tuned_kernels ? kernel_object_for(weight).has_value() : format_of(weight) != nullptr;
 }
 
 std::optional<kernels::CacheKind> cache_kind_of(const TensorSpec& cache) {
@@ -62,12 +74,20 @@ bool is_tuned_cache(const TensorSpec& cache) {
 
 bool has_tuned_kernel(const Graph& graph, const Node& node) {
   if (node.op == &kGatherOp) {
-    return is_tuned_matrix(graph.spec(node.inputs[0]));
+    const TensorSpec& table = graph.spec(node.inputs[0]);
+    return table.rank() == 2 && is_tuned_matrix(table);
   }
   if (node.op == &kLinearOp || node.op == &kGatedLinearOp) {
     const auto operands =
         LinearOperands<TensorSpec>::parse(graph.input_specs(node), node.attributes);
     return std::ranges::all_of(operands.weights, is_tuned_matrix);
+  }
+  if (node.op == &kExpertsOp) {
+    const auto experts =
+        ExpertOperands<TensorSpec>::parse(graph.input_specs(node), node.attributes);
+    return std::cmp_less_equal(experts.scores.shape[1], kernels::kMaxRoutedExperts) &&
+           is_tuned_matrix(experts.gate.weight) && is_tuned_matrix(experts.up.weight) &&
+           is_tuned_matrix(experts.down.weight);
   }
   if (node.op == &kAttentionOp) {
     const TensorSpec& keys = graph.spec(node.inputs[kKeyCache]);

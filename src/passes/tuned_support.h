@@ -14,8 +14,12 @@ inline constexpr std::string_view kPortableBackend = "portable";
 
 BlockOrder tuned_feed_order();
 
-/// The kernel object for the format of a matrix, whatever its block order.
+/// The kernel object for the format of a matrix, or of a stack of experts, whatever its block
+/// order.
 std::optional<std::string> kernel_object_for(const TensorSpec& matrix);
+
+/// Whether a model can use the weight in its stored format.
+bool can_compute_on(const TensorSpec& weight, bool has_tuned_kernels);
 
 /// Whether the attention kernel takes a cache of this shape and type.
 bool is_tuned_cache(const TensorSpec& cache);

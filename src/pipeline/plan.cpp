@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "kernels/experts_abi.h"
 #include "passes/tuned_support.h"
 #include "pipeline/program.h"
 #include "tensor/builtin_ops.h"
+#include "tensor/experts.h"
 
 namespace packlane {
 namespace {
@@ -14,9 +16,32 @@ int64_t float_bytes(const Shape& shape) {
   return element_count(shape) * size_of(DType::kF32);
 }
 
+int64_t expert_working_bytes(const ExpertOperands<TensorSpec>& op, bool is_tuned) {
+  const Shape& gate = op.gate.weight.shape;
+  if (!is_tuned) {
+    // One expert is decoded at a time.
+    return 3 * float_bytes({gate[1], gate[2]});
+  }
+  const size_t choices = op.x.shape[0] * op.used;
+  const auto prepared = [&](const TensorSpec& weight) {
+    return kernels::prepared_choices_bytes(weight.stored_encoding().is_per_element(), choices,
+                                           gate[0], weight.shape[2]);
+  };
+  const bool shares_input = kernel_object_for(op.gate.weight) == kernel_object_for(op.up.weight);
+  const size_t going_up = prepared(op.gate.weight) + (shares_input ? 0 : prepared(op.up.weight));
+  const size_t inner = kernels::expert_products_bytes(choices, gate[1]);
+  const size_t outputs = kernels::expert_products_bytes(choices, gate[2]);
+  return static_cast<int64_t>(
+      std::max(going_up + inner, prepared(op.down.weight) + std::max(inner, outputs)));
+}
+
 /// What an op needs while it runs, besides its operands and results.
 int64_t working_bytes(const Graph& graph, const Node& node) {
   const TensorSpecs operands = graph.input_specs(node);
+  if (node.op == &kExpertsOp) {
+    return expert_working_bytes(ExpertOperands<TensorSpec>::parse(operands, node.attributes),
+                                node.backend == kTunedBackend);
+  }
   const bool is_product = node.op == &kLinearOp || node.op == &kGatedLinearOp;
   if (node.backend == kTunedBackend) {
     // Prepared activations are at most as large as the floats that they come from.

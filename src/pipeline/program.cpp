@@ -40,10 +40,7 @@ Target chosen_target(const CompileOptions& options) {
 
 WeightPolicy policy_for(const Target& target, const CompileOptions& options) {
   const auto takes = [is_tuned = target.tuned_kernels](const TensorSpec& weight) {
-    if (weight.rank() != 2) {
-      return !weight.is_packed();
-    }
-    return is_tuned ? kernel_object_for(weight).has_value() : format_of(weight) != nullptr;
+    return can_compute_on(weight, is_tuned);
   };
   WeightPolicy policy = {
       .profile = find_profile(options.profile),

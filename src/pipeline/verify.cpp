@@ -9,6 +9,7 @@
 #include "packlane/tensor/ops.h"
 #include "passes/tuned_support.h"
 #include "tensor/builtin_ops.h"
+#include "tensor/experts.h"
 #include "tensor/fused_linear.h"
 #include "tensor/kv_cache.h"
 
@@ -61,6 +62,19 @@ bool has_quantized_cache(const Graph& graph, const Node& node) {
                                       is_quantized_cache(graph.spec(node.inputs[kValueCache])));
 }
 
+bool multiplies_by_weights(const Node& node) {
+  return node.op == &kLinearOp || node.op == &kGatedLinearOp || node.op == &kExpertsOp;
+}
+
+std::optional<Tensor> residual_of(const Node& node, const Tensors& operands) {
+  if (node.op == &kExpertsOp) {
+    return ExpertOperands<Tensor>::parse(operands, node.attributes).residual;
+  }
+  return multiplies_by_weights(node)
+             ? LinearOperands<Tensor>::parse(operands, node.attributes).residual
+             : std::nullopt;
+}
+
 /// Compares the ops of one call of the probe.
 class OpChecker {
  public:
@@ -75,13 +89,10 @@ class OpChecker {
 
   void operator()(NodeId id, const Tensors& operands, Tensors& results) {
     const Node& node = graph_.nodes[id];
-    const bool is_product = node.op == &kLinearOp || node.op == &kGatedLinearOp;
-    const bool is_rounded =
-        (is_product && node.backend == kTunedBackend) || has_quantized_cache(graph_, node);
+    const bool is_rounded = (multiplies_by_weights(node) && node.backend == kTunedBackend) ||
+                            has_quantized_cache(graph_, node);
     // A large residual would hide a wrong product.
-    const std::optional<Tensor> residual =
-        is_product ? LinearOperands<Tensor>::parse(operands, node.attributes).residual
-                   : std::nullopt;
+    const std::optional<Tensor> residual = residual_of(node, operands);
     const auto own_part = [&](const Tensor& x) {
       return (residual ? x - *residual : x).to_floats();
     };

@@ -21,5 +21,6 @@ extern const Op kAttentionOp;
 extern const Op kValidRowsOp;
 extern const Op kLinearOp;
 extern const Op kGatedLinearOp;
+extern const Op kExpertsOp;
 
 }  // namespace packlane

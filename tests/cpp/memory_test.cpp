@@ -111,16 +111,19 @@ TEST(a_forced_order_beats_a_stated_one_which_beats_the_feed_order) {
   }
 }
 
-TEST(only_matrices_of_blocks_get_an_order) {
+TEST(only_matrices_of_blocks_and_stacks_of_them_get_an_order) {
   WeightPolicy policy = toy_policy();
   policy.capabilities.takes = nullptr;
   policy.forced_order = BlockOrder::input_block_major();
   for (const TensorSpec& stored :
-       {stored_as("F32"), stored_as("F16"), stored_as("Q8_0", {64}), stored_as("Q8_0", {2, 3, 64}),
+       {stored_as("F32"), stored_as("F16"), stored_as("Q8_0", {64}),
+        stored_as("Q8_0", {2, 2, 3, 64}),
         stored_as("F32").with_tensor_encoding(TensorEncoding::opaque("Odd", 99))}) {
     const check::Context context(to_string(stored));
     CHECK(!resolve_weight(stored, policy).spec.block_order());
   }
+  CHECK_EQ(resolve_weight(stored_as("Q8_0", {2, 3, 64}), policy).spec.block_order(),
+           policy.forced_order);
 }
 
 TEST(placement_follows_from_the_form_and_the_target_and_reaches_the_spec) {

@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 TENSOR = {"base", "encoding", "tensor"}
 COMPILE_LANE = ["trace", "graph", "passes", "irpa", "hlo"]
 # The only part of the kernels that code built for the host may see.
-KERNEL_INTERFACE = {"src/kernels/abi.h", "src/kernels/objects.h"}
+KERNEL_INTERFACE = {"src/kernels/abi.h", "src/kernels/experts_abi.h", "src/kernels/objects.h"}
 
 # What each layer may include besides itself: layers, or single files.
 ALLOWED: dict[str, set[str]] = {
