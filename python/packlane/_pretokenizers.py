@@ -21,22 +21,64 @@ class PreTokenizer:
 
 DIGIT = r"\p{N}"
 NUMBER = r"\p{N}+"
+_UP_TO_3_DIGITS = r"\p{N}{1,3}"
+_3_ASCII_DIGITS = "[0-9][0-9][0-9]"
 
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 
-_CONTRACTION_OR_WORD = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+"
+_CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_WORD = _LEAD + r"\p{L}+"
+_SYMBOLS = r" ?[^\s\p{L}\p{N}]+[\r\n]*"
+_SYMBOLS_AND_SLASHES = r" ?[^\s\p{L}\p{N}]+[\r\n/]*"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
-_LLAMA3 = _CONTRACTION_OR_WORD + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + _SPACES
-_QWEN2 = _CONTRACTION_OR_WORD + r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + _SPACES
-_TEKKEN = (
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|"
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|"
-    r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + _SPACES
+
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_CASED_WORDS = (f"{_LEAD}{_UPPER}*{_LOWER}+", f"{_LEAD}{_UPPER}+{_LOWER}*")
+
+
+def _any_of(*patterns: str) -> str:
+    """One of the patterns or, failing all, whitespace."""
+    return "|".join((*patterns, _SPACES))
+
+
+_LLAMA3 = _any_of(_CONTRACTION, _WORD, _UP_TO_3_DIGITS, _SYMBOLS)
+_QWEN2 = _any_of(_CONTRACTION, _WORD, DIGIT, _SYMBOLS)
+_QWEN35 = _any_of(_CONTRACTION, _LEAD + r"[\p{L}\p{M}]+", DIGIT, r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*")
+_TEKKEN = _any_of(*_CASED_WORDS, DIGIT, _SYMBOLS_AND_SLASHES)
+_GPT4O = _any_of(*(f"{word}{_CONTRACTION}?" for word in _CASED_WORDS), _UP_TO_3_DIGITS, _SYMBOLS_AND_SLASHES)
+_SEED_CODER = _any_of(_CONTRACTION, _WORD, r"\p{N}{1}", r" ?[^\s\p{L}\p{N}\r\n]+")
+_BLOOM = " ?[^(\\s|.,!?\u2026\u3002\uff0c\u3001\u0964\u06d4\u060c)]+"
+
+_LINE_END = "[\r\n]"
+_ASIAN_SCRIPTS = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
+_DEEPSEEK_LLM = (
+    _LINE_END,
+    r"\s?[\p{Lu}\p{Ll}\p{Lt}]+",
+    "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]+",
+    r"\s+$",
+    _ASIAN_SCRIPTS,
+    NUMBER,
+)
+_DEEPSEEK_V3 = (
+    _UP_TO_3_DIGITS,
+    "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+    _any_of(r"[!-/:-@\[-`{-~][A-Za-z]+", r"[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+", r" ?[\p{P}\p{S}]+[\r\n]*"),
 )
 
 PRE_TOKENIZERS = (
-    PreTokenizer(("gpt-2", "phi-2", "mpt", "olmo"), (_GPT2,)),
-    PreTokenizer(("smollm", "starcoder", "refact", "command-r"), (DIGIT, _GPT2)),
+    PreTokenizer(
+        (
+            *("gpt-2", "phi-2", "mpt", "olmo", "jais", "trillion", "granite-docling", "gigachat"),
+            *("a.x-4.0", "mellum", "exaone4", "roberta-bpe"),
+        ),
+        (_GPT2,),
+    ),
+    PreTokenizer(
+        ("smollm", "starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b", "mellum2"),
+        (DIGIT, _GPT2),
+    ),
     PreTokenizer(
         ("llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "midm-2.0", "jina-v5-nano", "lfm2"),
         (_LLAMA3,),
@@ -44,9 +86,30 @@ PRE_TOKENIZERS = (
         adds_bos=True,
     ),
     PreTokenizer(("smaug-bpe", "dbrx"), (_LLAMA3,)),
-    PreTokenizer(("qwen2", "deepseek-r1-qwen", "stablelm2", "megrez"), (_QWEN2,)),
+    PreTokenizer(
+        (
+            *("qwen2", "deepseek-r1-qwen", "stablelm2", "megrez", "kormo", "f2llmv2", "domyn-edge"),
+            *("hunyuan", "solar-open"),
+        ),
+        (_QWEN2,),
+    ),
+    PreTokenizer(("qwen35",), (_QWEN35,)),
+    PreTokenizer(("ufakzeka",), (_any_of(_WORD, DIGIT, _SYMBOLS),)),
+    PreTokenizer(("seed-coder",), (_SEED_CODER,)),
+    PreTokenizer(
+        ("minicpm5",),
+        (_UP_TO_3_DIGITS, _any_of(_CONTRACTION, _WORD, NUMBER, _SYMBOLS)),
+        whole_words_first=True,
+    ),
     PreTokenizer(("tekken", "pixtral"), (_TEKKEN,), whole_words_first=True, adds_bos=True),
-    PreTokenizer(("default",), (r"[\p{P}\$\+<=>\^~\|]+", _GPT2, NUMBER, "[0-9][0-9][0-9]")),
+    PreTokenizer(("gpt-4o", "llama4", "kanana2", "talkie"), (_GPT4O,)),
+    PreTokenizer(("deepseek-llm",), _DEEPSEEK_LLM),
+    PreTokenizer(("deepseek-coder",), (_LINE_END, r"\s?\p{L}+", r"\s?\p{P}+", _ASIAN_SCRIPTS, DIGIT)),
+    PreTokenizer(("deepseek-v3", "hunyuan-dense"), _DEEPSEEK_V3),
+    PreTokenizer(("bloom", "poro-chat", "gpt3-finnish"), (_BLOOM,)),
+    PreTokenizer(("viking",), (_BLOOM, DIGIT)),
+    PreTokenizer(("falcon",), (r"[\p{P}\$\+<=>\^~\|`]+", _GPT2, _3_ASCII_DIGITS)),
+    PreTokenizer(("default",), (r"[\p{P}\$\+<=>\^~\|]+", _GPT2, NUMBER, _3_ASCII_DIGITS)),
 )
 
 BY_NAME = {name: entry for entry in PRE_TOKENIZERS for name in entry.names}

@@ -2,16 +2,27 @@ import dataclasses
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from gguf import TokenType
-from tokenizer_support import byte_level, ids_of, load, read_metadata, sentencepiece, spell
+from tokenizer_support import (
+    byte_level,
+    ids_of,
+    load,
+    public_file,
+    real_metadata,
+    sentencepiece,
+    spell,
+    wordpiece,
+)
 
-from packlane import _vocabulary
+from packlane import Sampling, _byte_level, _core, _pretokenizers
 from packlane._errors import PacklaneError
 from packlane._tokenizer import TextSettings, Tokenizer
 from packlane._vocabulary import build_tokenizer, has_vocabulary
+from tools import check_tokenizers
 
-REAL_VOCABULARIES = Path(__file__).resolve().parents[3] / "shared" / "data" / "vocab"
+MANIFEST = Path("manifest.json")
 LETTERS = dict.fromkeys("▁abc", -100.0)
 
 
@@ -19,20 +30,47 @@ def pieces(metadata, text, **options):
     return spell(metadata, load(metadata).encode(text, add_bos=False, **options))
 
 
-@pytest.mark.parametrize("name", ["gpt-2", "llama-spm", "phi-3"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gpt-2",
+        "llama-bpe",
+        "qwen2",
+        "refact",
+        "starcoder",
+        "deepseek-coder",
+        "deepseek-llm",
+        "mpt",
+        "llama-spm",
+        "phi-3",
+        "bert-bge",
+    ],
+)
 def test_real_vocabularies_give_the_ids_of_llama_cpp(name):
-    path = REAL_VOCABULARIES / f"ggml-vocab-{name}.gguf"
-    if not path.exists():
-        pytest.skip(f"the public test data is absent: {path}")
-    tokenizer = load(read_metadata(path))
-    texts = Path(f"{path}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
-    lines = Path(f"{path}.out").read_text().splitlines()
+    tokenizer = load(real_metadata(name))
+    inputs, outputs = (public_file(f"ggml-vocab-{name}.gguf.{part}") for part in ("inp", "out"))
+    texts = inputs.read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
     assert len(texts) == 46
-    for text, line in zip(texts, lines, strict=True):
+    for text, line in zip(texts, outputs.read_text().splitlines(), strict=True):
         ids = [int(token) for token in line.split()]
         assert tokenizer.encode(text, add_bos=False, parse_special=False) == ids, text
-        prefix = " " if text and name != "gpt-2" else ""
-        assert "".join(tokenizer.stream([], ids)) == prefix + text
+        if name != "bert-bge":
+            prefix = " " if text and not tokenizer.settings.byte_level else ""
+            assert "".join(tokenizer.stream([], ids)) == prefix + text
+
+
+@pytest.mark.parametrize("pre", _pretokenizers.BY_NAME)
+def test_each_pre_tokenizer_cuts_awkward_text_as_llama_cpp_does(pre):
+    metadata, texts = check_tokenizers.splitter_case(pre, check_tokenizers.FIXTURE_TEXTS)
+    expected = json.loads(check_tokenizers.SPLITTER_FIXTURE.read_text())[pre]
+    found = check_tokenizers.checksum(map(load(metadata).encode, texts))
+    assert found == expected, "`python -m tools.check_tokenizers` shows the texts that differ"
+
+
+def test_tekken_knows_the_case_of_every_letter():
+    # llama.cpp knows it only for ASCII, and cuts this word after its first letter.
+    metadata = byte_level(["ī C"], pre="tekken", add_bos_token=False)
+    assert pieces(metadata, "ÉCO") == ["Ã", "īC", "O"]
 
 
 @pytest.mark.parametrize(
@@ -56,7 +94,7 @@ def test_the_pre_key_chooses_the_splitter(pre, words):
 
 def test_an_absent_splitter_is_a_warning(monkeypatch):
     notes = []
-    monkeypatch.setattr(_vocabulary, "note", notes.append)
+    monkeypatch.setattr(_byte_level, "note", notes.append)
     load(byte_level(pre=None))
     assert len(notes) == 1 and "model.gguf: tokenizer.ggml.pre is missing" in notes[0]
 
@@ -132,6 +170,71 @@ def test_bos_is_added_if_the_model_wants_one(metadata, expected):
     assert load(metadata).encode("", add_bos=False) == []
 
 
+@pytest.mark.parametrize("flag", [True, 1])
+def test_eos_closes_a_whole_text_but_not_a_prompt(flag):
+    metadata = sentencepiece(LETTERS, add_eos_token=flag, add_space_prefix=0)
+    assert spell(metadata, load(metadata).encode("a")) == ["<s>", "a", "</s>"]
+    assert spell(metadata, load(metadata).encode_prompt("a")) == ["<s>", "a"]
+    assert pieces(metadata, "a") == ["a"]
+
+
+def test_a_prompt_that_spells_bos_gets_no_second_one():
+    assert load(sentencepiece(LETTERS)).encode_prompt("<s></s>") == [1, 2]
+
+
+def test_a_vocabulary_that_names_no_bos_and_adds_none_has_none():
+    assert load(byte_level()).settings.bos_token is None
+
+
+@pytest.mark.parametrize(
+    ("keys", "text", "expected"),
+    [
+        ({}, "Caf\xe9 CAFE\u0301 cafe", ["▁cafe"] * 3),
+        ({}, "cafes,cas\t中中", ["▁cafe", "s", "▁,", "▁ca", "s", "▁中", "▁中"]),
+        ({}, "cafex s ca\0fe", ["[UNK]", "[UNK]", "▁cafe"]),
+        ({}, "ca[SEP]ca", ["▁ca", "[SEP]", "▁ca"]),
+        ({"normalizer.lowercase": False}, "Caf\xe9 Cafe", ["▁Caf\xe9", "[UNK]"]),
+        ({"normalizer.strip_accents": False}, "CAF\xc9", ["▁caf\xe9"]),
+        ({"add_bos_token": False, "add_eos_token": True}, "", []),
+        ({"bos_token_id": None, "cls_token_id": 2}, "", []),
+    ],
+)
+def test_wordpiece_normalizes_then_takes_the_longest_pieces_between_cls_and_sep(keys, text, expected):
+    metadata = wordpiece(["▁ca", "▁cafe", "▁caf\xe9", "▁Caf\xe9", "s", "fe", "▁,", "▁中"], **keys)
+    assert spell(metadata, load(metadata).encode(text)) == ["[CLS]", *expected, "[SEP]"]
+
+
+@pytest.mark.parametrize(
+    ("spellings", "keys", "expected"),
+    [
+        (["<|fim_pad|>", "<|file_sep|>", "<|fim_prefix|>"], {}, ["<|fim_pad|>", "<|file_sep|>"]),
+        (["<PAD>", "<x>"], {"fim_pad_token_id": 260}, ["<x>"]),
+        (["<x>", "<y>", "<z>"], {"eos_token_id": [2, 260], "eos_token_ids": [261]}, ["<y>", "<z>"]),
+        (["<|end|>"], {"eot_token_id": 2**32 - 1}, ["<|end|>"]),
+        (["<|end|>", "<|return|>", "<|call|>"], {}, ["<|return|>", "<|call|>"]),
+    ],
+)
+def test_more_tokens_that_stop_a_reply(spellings, keys, expected):
+    metadata = sentencepiece({}, dict.fromkeys(spellings, TokenType.CONTROL), **keys)
+    assert spell(metadata, load(metadata).settings.stop_tokens) == ["</s>", *expected]
+
+
+def test_a_reply_ends_at_the_end_of_turn_though_it_is_not_eos():
+    metadata = sentencepiece(LETTERS, {"<|eot_id|>": TokenType.CONTROL})
+    tokenizer, script = load(metadata), ids_of(metadata, "a", "b", "<|eot_id|>", "c", "</s>")
+    logits = np.eye(len(metadata["tokenizer.ggml.tokens"]), dtype=np.float32)
+    executor = _core.PythonExecutor(lambda tokens, position: logits[script[position]], 8, 1, len(logits))
+    greedy = _core.SamplingOptions(**dataclasses.asdict(Sampling(temperature=0, seed=0)))
+    generator = _core.Generator(executor, [1], greedy, tokenizer.settings.stop_tokens, -1)
+    assert "".join(tokenizer.stream([1], iter(generator.next, None))) == "ab"
+    assert generator.stop_reason() == "stop_token"
+
+
+def test_scores_may_be_integers_and_optional_lists_may_be_empty():
+    metadata = sentencepiece({"a": -9, "b": -9, "c": -9, "ab": -2, "bc": -1}, add_space_prefix=False)
+    assert pieces(metadata | {"tokenizer.ggml.token_type": []}, "abc") == ["a", "bc"]
+
+
 def test_stop_tokens_are_the_named_ones_and_the_well_known_spellings():
     extra = dict.fromkeys(["<stop>", "<turn>", "<message>", "<other>"], TokenType.CONTROL)
     extra["<|eot_id|>"] = TokenType.NORMAL
@@ -142,7 +245,44 @@ def test_stop_tokens_are_the_named_ones_and_the_well_known_spellings():
 
 def test_settings_survive_json():
     _, settings = build_tokenizer(sentencepiece(LETTERS, {"[PAD]x": TokenType.UNUSED}), "model.gguf")
-    assert TextSettings(**json.loads(json.dumps(dataclasses.asdict(settings)))) == settings
+    assert (
+        TextSettings.from_manifest(json.loads(json.dumps(dataclasses.asdict(settings))), MANIFEST) == settings
+    )
+
+
+def test_the_settings_of_the_first_bundles_still_load():
+    text = {"bos_token": 1, "eos_token": None, "add_bos": True, "stop_tokens": [2], "chat_template": None}
+    text |= {"byte_level": False, "irregular_tokens": [[5, "41"]]}
+    tokenizer_json, _ = build_tokenizer(sentencepiece(LETTERS), "model.gguf")
+    tokenizer = Tokenizer(tokenizer_json, TextSettings.from_manifest(text, MANIFEST))
+    assert (tokenizer.encode(""), list(tokenizer.stream([], [5]))) == ([1], ["A"])
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("bos_token", "1"),
+        ("eos_token", -1),
+        ("closing_token", 2**64),
+        ("add_bos", "yes"),
+        ("stop_tokens", 2),
+        ("stop_tokens", [2**31]),
+        ("chat_template", ["a"]),
+        ("irregular_tokens", [5]),
+        ("irregular_tokens", [[5]]),
+        ("irregular_tokens", [[5, "4"]]),
+        ("novel", 1),
+    ],
+)
+def test_bad_settings_in_a_manifest_are_named(key, value):
+    with pytest.raises(PacklaneError, match=rf"^manifest\.json: text: '?{key}"):
+        TextSettings.from_manifest({key: value}, MANIFEST)
+
+
+def test_settings_of_another_vocabulary_are_refused():
+    tokenizer_json, _ = build_tokenizer(byte_level(), "model.gguf")
+    with pytest.raises(PacklaneError, match="no token 256, the manifest's bos_token"):
+        Tokenizer(tokenizer_json, TextSettings(bos_token=256))
 
 
 def test_streaming_is_lazy():
@@ -192,6 +332,11 @@ def test_has_vocabulary():
         (byte_level() | {"tokenizer.ggml.merges": ["a b"]}, "merges holds 'a b', whose result"),
         (byte_level(bos_token_id="1"), "bos_token_id must be an integer"),
         (byte_level(tokens=["a"], add_bos_token=True), "add_bos_token is set, but"),
+        (byte_level(add_eos_token=2), "add_eos_token must be true or false"),
+        (byte_level(suppress_tokens=[3]), "suppress_tokens = [3] is not supported"),
+        (byte_level(**{"metaspace.prepend_scheme": "first"}), "metaspace.prepend_scheme = 'first' is not"),
+        (wordpiece([], seperator_token_id=None), "seperator_token_id is missing"),
+        (wordpiece(["a", "▁##a"]), "tokens spells the piece '##a' twice"),
         (sentencepiece({"a": float("nan")}), "scores holds NaN"),
     ],
 )

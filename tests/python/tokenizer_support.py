@@ -3,9 +3,16 @@
 from pathlib import Path
 
 import gguf
+import pytest
 
+from packlane import _core
 from packlane._tokenizer import Tokenizer
 from packlane._vocabulary import build_tokenizer
+from tools import _llama_cpp_build
+
+# Found on import, before the tests get a cache folder of their own.
+LLAMA_CPP_MODELS = _llama_cpp_build.folder() / "source" / "models"
+PUBLIC_VOCABULARIES = Path(__file__).resolve().parents[3] / "shared" / "data" / "vocab"
 
 BYTE_ALPHABET = list(gguf.vocab.bytes_to_unicode().values())
 BYTE_PIECES = [f"<0x{byte:02X}>" for byte in range(256)]
@@ -44,3 +51,22 @@ def spell(metadata: dict, ids) -> list[str]:
 
 def ids_of(metadata: dict, *tokens: str) -> list[int]:
     return [metadata["tokenizer.ggml.tokens"].index(token) for token in tokens]
+
+
+def wordpiece(pieces, **keys) -> dict:
+    """BERT's control tokens, then `pieces`, spelled as in GGUF."""
+    types = dict.fromkeys(["[PAD]", "[UNK]", "[CLS]", "[SEP]"], gguf.TokenType.CONTROL)
+    roles = {"unknown_token_id": 1, "bos_token_id": 2, "seperator_token_id": 3}
+    return _metadata(types | dict.fromkeys(pieces, gguf.TokenType.NORMAL), {"model": "bert"} | roles | keys)
+
+
+def public_file(name: str) -> Path:
+    """A file of llama.cpp's models folder. Without it the test is skipped."""
+    for folder in (PUBLIC_VOCABULARIES, LLAMA_CPP_MODELS):
+        if (folder / name).exists():
+            return folder / name
+    pytest.skip(f"{name} is absent; `python -m tools.llama_cpp` fetches it")
+
+
+def real_metadata(name: str) -> dict:
+    return _core.GgufFile(public_file(f"ggml-vocab-{name}.gguf")).metadata()

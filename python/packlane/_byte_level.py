@@ -1,0 +1,72 @@
+"""Byte-level BPE, which GGUF calls `gpt2`: words are cut by patterns, and their bytes merged by rank."""
+
+from . import _pretokenizers
+from ._fields import Fields
+from ._merges import Merge, usable_merges
+from ._progress import note
+from ._token_table import Scheme, TokenTable
+
+NFC_KEY = "tokenizer.ggml.normalizer.nfc"
+_PRE = "tokenizer.ggml.pre"
+_MERGES = "tokenizer.ggml.merges"
+
+# llama.cpp's BOS and EOS for a file that names none: the end of text in Falcon's vocabulary.
+_DEFAULT_MARKER = 11
+
+
+def byte_level_bpe(table: TokenTable) -> Scheme:
+    table.metadata.require_neutral({"tokenizer.ggml.metaspace.prepend_scheme": "never"})
+    pre_tokenizer = _choose_pre_tokenizer(table.metadata)
+    splits = [
+        {"type": "Split", "pattern": {"Regex": {"pattern": pattern, "syntax": "fancy_regex"}}}
+        for pattern in pre_tokenizer.patterns
+    ]
+    stages = {
+        "normalizer": {"type": "NFC"} if table.flag("normalizer.nfc", False) else None,
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": splits},
+        "decoder": {"type": "ByteLevel"},
+        "model": {
+            "type": "BPE",
+            "byte_level": True,
+            "ignore_merges": pre_tokenizer.whole_words_first,
+            "vocab": table.ids,
+            "merges": usable_merges(_listed_merges(table)),
+        },
+    }
+    # In most vocabularies the default is a comma, which a template must not write as its BOS.
+    bos = table.role("bos", _DEFAULT_MARKER if table.flag("add_bos_token", pre_tokenizer.adds_bos) else None)
+    eos = table.role("eos", _DEFAULT_MARKER)
+    return Scheme(
+        stages,
+        bos,
+        eos,
+        adds_bos=table.added_by("add_bos_token", bos, pre_tokenizer.adds_bos) is not None,
+        closing_token=table.added_by("add_eos_token", eos, False),
+        byte_level=True,
+    )
+
+
+def _choose_pre_tokenizer(metadata: Fields) -> _pretokenizers.PreTokenizer:
+    name = metadata.get(_PRE, str, "")
+    if not name:
+        note(f"warning: {metadata.source}: {_PRE} is missing; text may be split unlike in training")
+        name = "default"
+    if name not in _pretokenizers.BY_NAME:
+        raise metadata.error(_PRE, f"= {name!r} is not supported ({', '.join(_pretokenizers.BY_NAME)} are)")
+    return _pretokenizers.BY_NAME[name]
+
+
+def _listed_merges(table: TokenTable) -> list[Merge]:
+    ids = table.ids
+    merges = []
+    # A repeated merge keeps its first rank.
+    for entry in dict.fromkeys(table.metadata.list_of(_MERGES, str)):
+        left, _, right = entry.partition(" ")
+        if not left or not right:
+            raise table.metadata.error(_MERGES, f"holds {entry!r}, which is not a pair of tokens")
+        if left not in ids or right not in ids:
+            continue  # It can never apply.
+        if left + right not in ids:
+            raise table.metadata.error(_MERGES, f"holds {entry!r}, whose result is not a token")
+        merges.append((left, right))
+    return merges
