@@ -34,13 +34,17 @@ class Fields:
     def from_json(cls, path: Path, *, missing_ok: bool = False) -> "Fields":
         if missing_ok and not path.exists():
             return cls({}, str(path))
-        try:
-            values = json.loads(read_text(path))
-        except (ValueError, RecursionError) as error:
-            raise PacklaneError(f"{path}: not valid JSON: {error}") from error
+        values = _read_json(path)
         if not isinstance(values, dict):
             raise PacklaneError(f"{path}: expected a JSON object")
         return cls(values, str(path))
+
+    @classmethod
+    def list_from_json(cls, path: Path) -> list["Fields"]:
+        entries = _read_json(path)
+        if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+            raise PacklaneError(f"{path}: expected a list of JSON objects")
+        return [cls(entry, str(path)) for entry in entries]
 
     def __contains__(self, key: str) -> bool:
         return self.values.get(key) is not None
@@ -68,25 +72,42 @@ class Fields:
     def table(self, key: str) -> "Fields":
         return Fields(self.get(key, dict, {}), f"{self.source}: {key}")
 
-    def count(self, key: str, default: int | None = None) -> int:
+    def file_name(self, key: str) -> str:
+        """A name that stays within its folder."""
+        name = self.get(key, str)
+        if name in ("", "..") or Path(name).name != name or not name.isprintable():
+            raise self.error(key, f"must be a plain file name, not {reprlib.repr(name)}")
+        return name
+
+    def count(self, key: str, default: int | None = None, *, at_most: int = _LARGEST_COUNT) -> int:
         value = self.get(key, int, default)
-        if not 0 < value <= _LARGEST_COUNT:
-            raise self.error(key, f"must be between 1 and {_LARGEST_COUNT}, not {value}")
+        if not 0 < value <= at_most:
+            raise self.error(key, f"must be between 1 and {at_most}, not {value}")
         return value
 
     def positive(self, key: str, default: float | None = None) -> float:
-        value = self.get(key, float, default)
+        return self._checked_positive(key, self.get(key, float, default))
+
+    def positives(self, key: str) -> list[float]:
+        return [self._checked_positive(key, value) for value in self.list_of(key, float)]
+
+    def require_neutral(self, neutral_values: Mapping[str, Any]) -> None:
+        """Refuses keys that change the model's meaning, unless they hold the value that changes nothing.
+
+        A tuple lists several such values.
+        """
+        for key, neutral in neutral_values.items():
+            value = self.values.get(key)
+            accepted = neutral if isinstance(neutral, tuple) else (neutral,)
+            close = isinstance(value, float) and isinstance(neutral, float) and math.isclose(value, neutral)
+            if key in self and value not in accepted and not close:
+                only = "" if neutral is None else f", only {' or '.join(map(repr, accepted))}"
+                raise self.error(key, f"= {reprlib.repr(value)} is not supported{only}")
+
+    def _checked_positive(self, key: str, value: float) -> float:
         if not 0 < value < _LARGEST_FLOAT32:
             raise self.error(key, f"must be a positive, finite number, not {value}")
         return float(value)
-
-    def require_neutral(self, neutral_values: Mapping[str, Any]) -> None:
-        """Refuses keys that change the model's meaning, unless they hold the value that changes nothing."""
-        for key, neutral in neutral_values.items():
-            value = self.values.get(key)
-            close = isinstance(value, float) and isinstance(neutral, float) and math.isclose(value, neutral)
-            if key in self and value != neutral and not close:
-                raise self.error(key, f"= {reprlib.repr(value)} is not supported")
 
 
 def read_text(path: Path) -> str:
@@ -96,6 +117,13 @@ def read_text(path: Path) -> str:
         raise PacklaneError(f"{path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise PacklaneError(f"{path}: not UTF-8 text") from error
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise PacklaneError(f"{path}: not valid JSON: {error}") from error
 
 
 def _accepted_types(kind: type) -> set[type]:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from ._errors import PacklaneError
@@ -21,11 +22,15 @@ _LISTING_TIMEOUT_SECONDS = 8
 # The choice among a repo's files follows llama.cpp (common/download.cpp, MIT).
 _PREFERRED_QUANTS = ("Q4_K_M", "Q8_0")
 _NOT_A_MODEL = re.compile("mmproj|imatrix|mtp-|dflash-|eagle3-|dspark-", re.IGNORECASE)
-_SHARD = re.compile(r"-\d{5}-of-(?!00001)\d{5}\.gguf$", re.IGNORECASE)
+_SHARD = re.compile(r"(?P<before>.+-)(?P<number>\d{5})(?P<after>-of-(?P<count>\d{5})\.gguf)", re.IGNORECASE)
 
 _CONVERTED_QUANT = "Q8_0"
 _CHECKPOINT_ENTRIES = ("model.safetensors", "model.safetensors.index.json")
-_CHECKPOINT_EXTRAS = ("tokenizer_config.json", "generation_config.json", "chat_template.jinja")
+_CHECKPOINT_EXTRAS = (
+    *("tokenizer_config.json", "special_tokens_map.json", "generation_config.json"),
+    *("chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja"),
+    *("modules.json", "sentence_bert_config.json", "*Pooling/config.json"),
+)
 
 
 class HubUnreachable(PacklaneError):
@@ -33,7 +38,7 @@ class HubUnreachable(PacklaneError):
 
 
 def fetch_model(name: str, *, offline: bool = False) -> Path:
-    """A GGUF file of the repo. If it has none, its safetensors checkpoint is converted to one."""
+    """A GGUF file of the repo, or its first shard. If it has none, its checkpoint is converted to one."""
     repo, separator, quant = name.partition(":")
     if not _REPO.fullmatch(repo) or (separator and not _QUANT.fullmatch(quant)):
         raise PacklaneError(f"{name!r} is not a model name of the form user/repo[:QUANT]")
@@ -41,7 +46,9 @@ def fetch_model(name: str, *, offline: bool = False) -> Path:
     entry = _cache_entry(repo, quant or "default")
     with _explaining_disk_errors(repo):
         if entry.is_file():
-            return entry.readlink() if entry.is_symlink() else entry
+            model = entry.readlink() if entry.is_symlink() else entry
+            if all(model.with_name(shard).is_file() for shard in _shards(model.name)):
+                return model
         model = _obtain_model(_open_repository(repo, offline), quant)
         if model != entry:
             with whole_file(entry) as link:
@@ -121,12 +128,10 @@ def _obtain_model(repository: _Repository, quant: str) -> Path:
     models = [
         file
         for file in repository.files
-        if file.endswith(".gguf") and not _NOT_A_MODEL.search(PurePosixPath(file).name)
+        if file.lower().endswith(".gguf") and not _NOT_A_MODEL.search(PurePosixPath(file).name)
     ]
     if models:
-        file = _choose_gguf(repository, models, quant)
-        repository.announce(file)
-        return repository.download(file)
+        return _download_gguf(repository, _choose_gguf(repository, models, quant))
     if not any(file in repository.files for file in _CHECKPOINT_ENTRIES):
         raise repository.lacks("GGUF file or safetensors checkpoint")
 
@@ -139,7 +144,15 @@ def _obtain_model(repository: _Repository, quant: str) -> Path:
     return converted
 
 
-def _choose_gguf(repository: _Repository, models: list[str], quant: str) -> str:
+def _shards(file: str) -> list[str]:
+    """Every file of the model that `file` is part of, in order."""
+    split = _SHARD.fullmatch(file)
+    if not split or int(split["count"]) < 2:
+        return [file]
+    return [f"{split['before']}{number:05}{split['after']}" for number in range(1, int(split["count"]) + 1)]
+
+
+def _choose_gguf(repository: _Repository, models: list[str], quant: str) -> list[str]:
     def labelled(label: str) -> list[str]:
         # Whole words only, so that F16 does not pick BF16.
         pattern = re.compile(rf"(^|[-./]){re.escape(label)}[.-]", re.IGNORECASE)
@@ -148,18 +161,32 @@ def _choose_gguf(repository: _Repository, models: list[str], quant: str) -> str:
     matches = labelled(quant) if quant else next(filter(None, map(labelled, _PREFERRED_QUANTS)), models)
     if not matches:
         raise repository.lacks(f"{quant} file, only {', '.join(models)}")
-    for file in matches:
-        if not _SHARD.search(file):
-            return file
-    raise PacklaneError(
-        f"{repository.name}: {matches[0]} is part of a split model, which is not supported; "
-        "join the parts with `llama-gguf-split --merge`, or choose another QUANT"
-    )
+    present = set(models)
+    for shards in map(_shards, matches):
+        if present.issuperset(shards):
+            return shards
+    missing = next(shard for shard in _shards(matches[0]) if shard not in present)
+    raise repository.lacks(f"{missing}, which is part of a split model")
+
+
+def _download_gguf(repository: _Repository, shards: list[str]) -> Path:
+    first, *others = shards
+    repository.announce(first)
+    model = repository.download(first)
+    for shard in others:
+        repository.announce(shard)
+        repository.download(shard, _commit_of(model, first))
+    return model
+
+
+def _commit_of(downloaded: Path, file: str) -> str:
+    """The library keeps a folder for each commit. Asking for that commit puts further files in it."""
+    return downloaded.parents[file.count("/")].name
 
 
 def _download_checkpoint(repository: _Repository) -> Path:
-    from ._checkpoint import weight_files
     from ._convert import family_of
+    from ._convert.checkpoint import weight_files
     from ._fields import Fields
 
     entry = next((file for file in _CHECKPOINT_ENTRIES if file in repository.files), None)
@@ -169,13 +196,16 @@ def _download_checkpoint(repository: _Repository) -> Path:
     config = repository.download("config.json")
     # An unsupported model is refused before its weights are downloaded.
     family_of(Fields(Fields.from_json(config).values, f"{repository.name}: config.json"))
-    # The folder is named after its commit. Asking for that commit keeps every file in the one folder.
-    folder = config.parent
-    for file in ("tokenizer.json", *(file for file in _CHECKPOINT_EXTRAS if file in repository.files), entry):
-        repository.download(file, folder.name)
-    for shard in weight_files(folder):
-        repository.download(shard.name, folder.name)
-    return folder
+    commit = _commit_of(config, "config.json")
+    extras = [
+        file for pattern in _CHECKPOINT_EXTRAS for file in repository.files if fnmatchcase(file, pattern)
+    ]
+    # The weights come last, so that a download which was cut short cannot pass for a whole checkpoint.
+    for file in ("tokenizer.json", *extras, entry):
+        repository.download(file, commit)
+    for shard in weight_files(config.parent):
+        repository.download(shard.name, commit)
+    return config.parent
 
 
 @contextmanager

@@ -1,12 +1,17 @@
 """A tiny safetensors checkpoint with awkward shapes, for the conversion and hub tests."""
 
 import json
+import resource
+from contextlib import contextmanager
 from pathlib import Path
 
+import gguf
 import ml_dtypes
 import numpy as np
 from safetensors.numpy import save_file
 from tokenizer_support import BYTE_ALPHABET
+
+from packlane._convert import convert
 
 HEADS, KV_HEADS, HEAD_SIZE, WIDTH, FEED_FORWARD, VOCABULARY = 6, 2, 16, 64, 40, 271
 
@@ -45,6 +50,31 @@ SHAPES = {
 
 BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
 
+MODULES = [
+    {"path": "", "type": "sentence_transformers.models.Transformer"},
+    {"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"},
+    {"path": "2_Normalize", "type": "sentence_transformers.models.Normalize"},
+]
+MEAN_POOLING = {
+    "modules.json": MODULES,
+    "1_Pooling/config.json": {"pooling_mode_cls_token": False, "pooling_mode_mean_tokens": True},
+}
+
+
+@contextmanager
+def disk_full_after(size):
+    """No file can grow past `size` bytes."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def tensors_of(path):
+    return {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
+
 
 def random_weights() -> dict:
     random = np.random.default_rng(0)
@@ -70,7 +100,10 @@ def byte_level_json(pre_tokenizer=BYTE_LEVEL, **changes) -> dict:
     return tokenizer_json(tokens, merges, added, pre_tokenizer=pre_tokenizer, decoder=BYTE_LEVEL, **changes)
 
 
-def write_checkpoint(folder: Path, *, config=None, weights=None, tokenizer=None, options=None, shards=1):
+def write_checkpoint(
+    folder: Path, *, config=None, weights=None, tokenizer=None, options=None, files=None, shards=1
+):
+    """`config` changes the usual one. `files` maps paths to text, or to what is saved as JSON."""
     folder.mkdir(parents=True, exist_ok=True)
     weights = weights or random_weights()
     documents = {
@@ -78,14 +111,26 @@ def write_checkpoint(folder: Path, *, config=None, weights=None, tokenizer=None,
         "tokenizer.json": tokenizer or byte_level_json(),
         "tokenizer_config.json": options or {"bos_token": "<go>", "eos_token": {"content": "<stop>"}},
     }
-    files = dict.fromkeys(weights, "model.safetensors")
+    homes = dict.fromkeys(weights, "model.safetensors")
     if shards > 1:
-        files = {
+        homes = {
             name: f"model-{i % shards + 1:05}-of-{shards:05}.safetensors" for i, name in enumerate(weights)
         }
-        documents["model.safetensors.index.json"] = {"weight_map": files}
-    for file in set(files.values()):
-        save_file({name: weights[name] for name in weights if files[name] == file}, folder / file)
-    for name, document in documents.items():
-        (folder / name).write_text(json.dumps(document))
+        documents["model.safetensors.index.json"] = {"weight_map": homes}
+    for file in set(homes.values()):
+        save_file({name: weights[name] for name in weights if homes[name] == file}, folder / file)
+    for name, document in (documents | (files or {})).items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(document if isinstance(document, str) else json.dumps(document))
     return folder
+
+
+def converter(folder: Path):
+    """A function that writes `folder`/checkpoint, converts it, and returns the GGUF file."""
+
+    def run(weight_type="F32", **checkpoint):
+        output = folder / "out" / "modèle 1.gguf"
+        convert(write_checkpoint(folder / "checkpoint", **checkpoint), output, weight_type)
+        return output
+
+    return run

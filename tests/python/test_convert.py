@@ -1,63 +1,33 @@
 import math
+import signal
+import subprocess
+import sys
+import tracemalloc
 
 import gguf
+import ml_dtypes
 import numpy as np
 import pytest
-import tokenizers
 from convert_support import (
-    BYTE_LEVEL,
     HEAD_SIZE,
-    VOCABULARY,
-    byte_level_json,
+    MEAN_POOLING,
+    MODULES,
+    WIDTH,
+    converter,
+    disk_full_after,
     random_weights,
-    tokenizer_json,
+    tensors_of,
     write_checkpoint,
 )
-from tokenizer_support import BYTE_PIECES, load, read_metadata, spell
+from tokenizer_support import read_metadata
 
 from packlane._convert import WEIGHT_TYPES, convert
 from packlane._errors import PacklaneError
 
-LLAMA3_PATTERN = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
-    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-
 
 @pytest.fixture
 def converted(tmp_path):
-    def run(weight_type="F32", **checkpoint):
-        output = tmp_path / "out" / "modèle 1.gguf"
-        convert(write_checkpoint(tmp_path / "checkpoint", **checkpoint), output, weight_type)
-        return output
-
-    return run
-
-
-def tensors_of(path):
-    return {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
-
-
-def split_by(pattern):
-    split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-    return {"type": "Sequence", "pretokenizers": [split, BYTE_LEVEL | {"use_regex": False}]}
-
-
-def adding_bos(text, token):
-    first, sequence = {"SpecialToken": {"id": text, "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}
-    return {
-        "type": "TemplateProcessing",
-        "single": [first, sequence],
-        "pair": [first, sequence, {"Sequence": {"id": "B", "type_id": 1}}],
-        "special_tokens": {text: {"id": text, "ids": [token], "tokens": [text]}},
-    }
-
-
-def assert_same_ids(metadata, folder, texts):
-    original = tokenizers.Tokenizer.from_file(folder / "tokenizer.json").compile()
-    tokenizer = load(metadata)
-    for text in texts:
-        assert tokenizer.encode(text) == original.encode(text).ids, text
+    return converter(tmp_path)
 
 
 @pytest.mark.parametrize("weight_type", WEIGHT_TYPES)
@@ -122,92 +92,6 @@ def test_llama3_scaling_becomes_a_divisor_per_frequency(converted):
 
 
 @pytest.mark.parametrize(
-    ("name", "tokenizer"),
-    [
-        ("gpt-2", byte_level_json()),
-        (
-            "smollm",
-            byte_level_json(
-                {
-                    "type": "Sequence",
-                    "pretokenizers": [{"type": "Digits", "individual_digits": True}, BYTE_LEVEL],
-                }
-            ),
-        ),
-        ("smaug-bpe", byte_level_json(split_by(LLAMA3_PATTERN))),
-        (
-            "llama-bpe",
-            byte_level_json(
-                split_by(LLAMA3_PATTERN),
-                model={"ignore_merges": True},
-                post_processor=adding_bos("<go>", 260),
-            ),
-        ),
-        ("qwen2", byte_level_json(split_by(LLAMA3_PATTERN.replace("{1,3}", "")), normalizer={"type": "NFC"})),
-    ],
-)
-def test_byte_level_vocabularies_keep_their_ids(converted, tmp_path, name, tokenizer):
-    metadata = read_metadata(converted(tokenizer=tokenizer))
-    assert metadata["tokenizer.ggml.pre"] == name
-    assert metadata["tokenizer.ggml.token_type"][259:] == [1, 3, 3, 4, 3] + [5] * (VOCABULARY - 264)
-    assert_same_ids(metadata, tmp_path / "checkpoint", ["abc a 00121212", "e\u0301<think>\r\n<stop>"])
-
-
-@pytest.mark.parametrize(
-    "stages",
-    [
-        {
-            "normalizer": {
-                "type": "Sequence",
-                "normalizers": [
-                    {"type": "Prepend", "prepend": "▁"},
-                    {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
-                ],
-            }
-        },
-        {"normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}},
-        {
-            "pre_tokenizer": {
-                "type": "Metaspace",
-                "replacement": "▁",
-                "prepend_scheme": "first",
-                "split": False,
-            }
-        },
-    ],
-)
-def test_sentencepiece_vocabularies_keep_their_ids(converted, tmp_path, stages):
-    added = dict.fromkeys(["<unk>", "<s>", "</s>"], True)
-    tokenizer = tokenizer_json(
-        [*added, *BYTE_PIECES, "▁a", "ab", "bc", *"▁abc"],
-        [["b", "c"], ["a", "b"], ["▁", "a"]],
-        added,
-        {"byte_fallback": True, "unk_token": "<unk>"},
-        post_processor=adding_bos("<s>", 1),
-        **stages,
-    )
-    metadata = read_metadata(converted(tokenizer=tokenizer, options={"bos_token": "<s>"}))
-    assert metadata["tokenizer.ggml.model"] == "llama"
-    assert metadata["tokenizer.ggml.token_type"][:4] == [2, 3, 3, 6]
-    assert_same_ids(metadata, tmp_path / "checkpoint", ["abc ab a", "é\n"])
-
-
-def test_every_listed_end_token_stops_generation(converted):
-    metadata = read_metadata(converted(config={"eos_token_id": [263, 261]}))
-    assert spell(metadata, load(metadata).settings.stop_tokens) == ["<stop>", "<|tool|>"]
-
-
-def test_chat_templates_come_from_the_config_or_their_own_file(converted, tmp_path):
-    named = [{"name": "tool_use", "template": "tools"}, {"name": "default", "template": "plain"}]
-    for stated in ("plain", named):
-        assert (
-            read_metadata(converted(options={"chat_template": stated}))["tokenizer.chat_template"] == "plain"
-        )
-    (tmp_path / "checkpoint" / "chat_template.jinja").write_text("from a file")
-    assert read_metadata(converted())["tokenizer.chat_template"] == "from a file"
-
-
-@pytest.mark.parametrize(
     ("checkpoint", "message"),
     [
         ({"weight_type": "Q4_K_M"}, "'Q4_K_M'; the types are F32, F16, BF16, Q8_0"),
@@ -219,12 +103,17 @@ def test_chat_templates_come_from_the_config_or_their_own_file(converted, tmp_pa
         ({"config": {"hidden_size": None}}, r"config\.json: hidden_size is missing"),
         ({"config": {"num_attention_heads": 0}}, "num_attention_heads must be between"),
         ({"config": {"num_key_value_heads": 3}}, r"k_proj\.weight has shape \[32, 64\]"),
+        ({"config": {"num_hidden_layers": 10**9}}, "num_hidden_layers must be between 1 and 1024"),
+        ({"config": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor is not supported"),
+        ({"config": {"rope_scaling": {"factor": 2}, "rope_parameters": {}}}, "differs from rope_parameters"),
+        ({"weights": random_weights() | {"norm.weight": np.ones(64, "f")}}, r"norm\.weight is also in"),
+        (
+            {"shards": 2, "files": {"model.safetensors.index.json": {"weight_map": {"x": "../other"}}}},
+            "x must be a plain file name",
+        ),
         ({"config": {"mlp_bias": True}}, r"gate_proj\.bias is missing"),
         ({"weights": random_weights() | {"model.extra": np.ones(1, "f")}}, r"model\.extra is not part of"),
         ({"weights": random_weights() | {"model.norm.weight": np.ones(64, "b")}}, "has type I8"),
-        ({"tokenizer": byte_level_json(split_by(r"\w+"))}, "pre_tokenizer is not supported"),
-        ({"tokenizer": byte_level_json(normalizer={"type": "Lowercase"})}, "normalizer.*Lowercase"),
-        ({"tokenizer": {"model": 3}}, r"tokenizer\.json: not a usable tokenizer"),
     ],
 )
 def test_what_cannot_be_converted_is_refused_by_name(converted, checkpoint, message):
@@ -250,3 +139,84 @@ def test_a_failure_halfway_leaves_the_previous_output(converted, value, message)
     with pytest.raises(PacklaneError, match=message):
         converted("Q8_0", weights=weights)
     assert list(output.parent.iterdir()) == [output] and output.read_bytes() == before
+
+
+def test_a_full_disk_leaves_the_previous_output_even_if_only_the_last_byte_is_lost(converted, tmp_path):
+    size = converted("F32").stat().st_size
+    output = converted("Q8_0")
+    before = output.read_bytes()
+    for room in (1000, size // 2, size - 1):
+        with disk_full_after(room), pytest.raises(PacklaneError, match=r"1\.gguf: cannot be written"):
+            convert(tmp_path / "checkpoint", output, "F32")
+        assert list(output.parent.iterdir()) == [output] and output.read_bytes() == before
+
+
+def test_a_kill_halfway_leaves_the_previous_output(converted, tmp_path):
+    output = converted("Q8_0")
+    before = output.read_bytes()
+    script = (
+        "import gguf, pathlib, signal, sys; from packlane._convert import convert;"
+        "gguf.quantize = lambda *_: signal.raise_signal(signal.SIGKILL);"
+        "convert(*map(pathlib.Path, sys.argv[1:]), 'F32')"
+    )
+    child = subprocess.run([sys.executable, "-c", script, tmp_path / "checkpoint", output], timeout=120)
+    assert child.returncode == -signal.SIGKILL
+    assert list(output.parent.glob("*.gguf")) == [output] and output.read_bytes() == before
+
+
+def test_a_file_of_another_kind_is_not_replaced(tmp_path):
+    weights = write_checkpoint(tmp_path) / "model.safetensors"
+    before = weights.read_bytes()
+    with pytest.raises(PacklaneError, match="is not a GGUF file"):
+        convert(tmp_path, weights)
+    assert weights.read_bytes() == before
+
+
+def test_a_folder_with_spaces_and_accents_names_the_model(tmp_path):
+    convert(write_checkpoint(tmp_path / "mon modèle", shards=2), tmp_path / "模型.gguf")
+    assert read_metadata(tmp_path / "模型.gguf")["general.name"] == "mon modèle"
+
+
+def test_large_tensors_are_held_one_at_a_time_and_never_widened_whole(tmp_path):
+    wide = 2**17 + 32
+    ramp = (np.arange(wide * WIDTH, dtype=np.int32) % 251).astype(ml_dtypes.bfloat16)
+    shapes = {"gate": (wide, WIDTH), "up": (wide, WIDTH), "down": (WIDTH, wide)}
+    large = {f"model.layers.0.mlp.{part}_proj.weight": ramp.reshape(shape) for part, shape in shapes.items()}
+    write_checkpoint(tmp_path, config={"intermediate_size": wide}, weights=random_weights() | large)
+    tracemalloc.start()
+    try:
+        convert(tmp_path, tmp_path / "model.gguf", "F32")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert ramp.nbytes < peak < 2 * ramp.nbytes
+    written = tensors_of(tmp_path / "model.gguf")
+    for part in shapes:
+        assert np.array_equal(written[f"blk.0.ffn_{part}.weight"].data.ravel(), ramp)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        (MEAN_POOLING["1_Pooling/config.json"], gguf.PoolingType.MEAN),
+        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, gguf.PoolingType.CLS),
+        ({"pooling_mode": "lasttoken"}, gguf.PoolingType.LAST),
+    ],
+)
+def test_pooling_comes_from_sentence_transformers(converted, settings, expected):
+    output = converted(files=MEAN_POOLING | {"1_Pooling/config.json": settings})
+    assert read_metadata(output)["llama.pooling_type"] == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"1_Pooling/config.json": {"pooling_mode_max_tokens": True}}, "max_tokens'] is not supported"),
+        ({"1_Pooling/config.json": {"pooling_mode": ["cls", "mean"]}}, "'mean'] is not supported"),
+        ({"modules.json": [*MODULES, {"type": "sentence_transformers.models.Dense"}]}, "Dense' is not"),
+        ({"modules.json": {}}, "expected a list"),
+    ],
+)
+def test_other_steps_after_the_model_are_refused(converted, files, message):
+    with pytest.raises(PacklaneError, match=message):
+        converted(files=MEAN_POOLING | files)

@@ -1,22 +1,24 @@
 import hashlib
 import json
 import re
+import signal
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import huggingface_hub
 import pytest
-from convert_support import write_checkpoint
+from convert_support import MEAN_POOLING, disk_full_after, write_checkpoint
 from huggingface_hub import constants
 from tokenizer_support import read_metadata
 
 from packlane._errors import PacklaneError
 from packlane._hub import HubUnreachable, fetch_checkpoint, fetch_model
 
-COMMIT = "c" * 40
+SHARDS = [f"Q4 mixé/m-q4_k_m-0000{number}-of-00003.gguf" for number in (1, 2, 3)]
 
 
 class HubHandler(BaseHTTPRequestHandler):
@@ -24,15 +26,17 @@ class HubHandler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         path = unquote(urlsplit(self.path).path)
-        download = re.fullmatch("/user/repo/resolve/[^/]+/(.+)", path)
+        download = re.fullmatch("/user/repo/resolve/([^/]+)/(.+)", path)
+        revision = download[1] if download else "main"
+        self.commit = self.server.commit if revision == "main" else revision
         if self.server.is_down:
             self.close_connection = True
         elif path == "/api/models/user/repo":
             siblings = [{"rfilename": name} for name in self.server.files]
-            self.reply(200, json.dumps({"id": "user/repo", "sha": COMMIT, "siblings": siblings}).encode())
+            listing = {"id": "user/repo", "sha": self.commit, "siblings": siblings}
+            self.reply(200, json.dumps(listing).encode())
         elif download:
-            self.server.requested.add(download[1])
-            self.reply(200, self.server.files[download[1]])
+            self.send_file(download[2])
         elif "gated" in path:
             self.reply(403, error="GatedRepo")
         elif "broken" in path:
@@ -43,15 +47,31 @@ class HubHandler(BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.do_GET()
 
+    def send_file(self, name):
+        self.server.requested.add(name)
+        body = self.server.files[name]
+        if name == self.server.refused:
+            self.reply(403)
+        elif name == self.server.stalled and self.command == "GET":
+            self.send_headers(200, body)
+            self.wfile.write(body[:4])
+            self.server.on_stall()
+        else:
+            self.reply(200, body)
+            self.server.commit = self.server.next_commit or self.server.commit
+
     def reply(self, status, body=b"", error=""):
+        self.send_headers(status, body, error)
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def send_headers(self, status, body, error=""):
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("ETag", hashlib.sha256(body).hexdigest())
-        self.send_header("X-Repo-Commit", COMMIT)
+        self.send_header("X-Repo-Commit", self.commit)
         self.send_header("X-Error-Code", error)
         self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
 
     def log_message(self, *_):
         pass
@@ -61,15 +81,20 @@ class HubHandler(BaseHTTPRequestHandler):
 def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), HubHandler) as server:
         server.files, server.requested, server.is_down = {}, set(), False
+        server.commit, server.next_commit, server.refused, server.stalled = "c" * 40, None, None, None
         endpoint = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setenv("PACKLANE_CACHE", str(tmp_path / "packlane"))
+        monkeypatch.setenv("PACKLANE_CACHE", str(tmp_path / "packlane é"))
+        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub é"))
+        monkeypatch.setenv("HF_HUB_OFFLINE", "0")
+        monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
+        monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         monkeypatch.setenv("HF_ENDPOINT", endpoint)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         # The library read its environment when it was imported.
         for name, value in {
             "ENDPOINT": endpoint,
             "HUGGINGFACE_CO_URL_TEMPLATE": endpoint + "/{repo_id}/resolve/{revision}/{filename}",
-            "HF_HUB_CACHE": str(tmp_path / "hub"),
+            "HF_HUB_CACHE": str(tmp_path / "hub é"),
             "HF_HUB_OFFLINE": False,
             "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
             "HF_HUB_DISABLE_TELEMETRY": True,
@@ -87,7 +112,13 @@ def publish(hub, *names):
 
 def publish_checkpoint(hub, tmp_path, **checkpoint):
     folder = write_checkpoint(tmp_path / "source", **checkpoint)
-    hub.files |= {path.name: path.read_bytes() for path in folder.iterdir()}
+    files = filter(Path.is_file, folder.rglob("*"))
+    hub.files |= {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def assert_whole(model):
+    assert [model.with_name(Path(shard).name).read_text() for shard in SHARDS] == SHARDS
+    assert model.read_text() == SHARDS[0]
 
 
 @pytest.mark.parametrize(
@@ -99,6 +130,8 @@ def publish_checkpoint(hub, tmp_path, **checkpoint):
         (":f16", ["m-BF16.gguf", "m-F16.gguf"], "m-F16.gguf"),
         (":Q6_K", ["m-Q6_K_L.gguf", "sub/m-Q6_K.gguf"], "sub/m-Q6_K.gguf"),
         (":Q8_0", ["m-Q8_0-00001-of-00002.gguf", "m-Q8_0.gguf"], "m-Q8_0.gguf"),
+        (":Q8_0", ["m-Q8_0-00001-of-00001.gguf"], "m-Q8_0-00001-of-00001.gguf"),
+        (":ud-q4_k_xl", ["MMPROJ-UD-Q4_K_XL.gguf", "m-UD-Q4_K_XL.GGUF"], "m-UD-Q4_K_XL.GGUF"),
     ],
 )
 def test_the_file_is_chosen_as_in_llama_cpp(hub, suffix, files, expected):
@@ -107,15 +140,65 @@ def test_the_file_is_chosen_as_in_llama_cpp(hub, suffix, files, expected):
     assert hub.requested == {expected}
 
 
+@pytest.mark.parametrize("suffix", ["", ":Q4_K_M"])
+def test_all_shards_land_in_one_folder_even_if_the_repo_changes_meanwhile(hub, suffix):
+    publish(hub, *reversed(SHARDS), "m-Q8_0-00001-of-00002.gguf", "m-Q8_0-00002-of-00002.gguf")
+    hub.next_commit = "d" * 40
+    assert_whole(fetch_model(f"user/repo{suffix}"))
+    assert hub.requested == set(SHARDS)
+
+
+def test_a_shard_removed_from_the_cache_is_fetched_again(hub):
+    publish(hub, *SHARDS)
+    fetch_model("user/repo").with_name(Path(SHARDS[2]).name).resolve().unlink()
+    assert_whole(fetch_model("user/repo"))
+
+
+def assert_second_shard_is_fetched_anew(hub):
+    with pytest.raises(HubUnreachable, match=r"the cache has no .*00002-of-00003"):
+        fetch_model("user/repo", offline=True)
+    hub.stalled = None
+    assert_whole(fetch_model("user/repo"))
+
+
+def test_a_killed_download_does_not_count_as_cached(hub):
+    publish(hub, *SHARDS)
+    script = "from packlane._hub import fetch_model; fetch_model('user/repo')"
+    hub.stalled, hub.on_stall = SHARDS[1], lambda: child.kill()
+    child = subprocess.Popen([sys.executable, "-c", script])
+    assert child.wait(timeout=120) == -signal.SIGKILL
+    assert_second_shard_is_fetched_anew(hub)
+
+
+def test_a_download_that_fills_the_disk_does_not_count_as_cached(hub):
+    publish(hub, *SHARDS)
+    hub.files[SHARDS[1]] = bytes(200_000)
+    with disk_full_after(100_000), pytest.raises(PacklaneError, match="user/repo: cannot be stored"):
+        fetch_model("user/repo")
+    publish(hub, *SHARDS)
+    assert_second_shard_is_fetched_anew(hub)
+
+
+@pytest.mark.parametrize("file", ["chat_template.jinja", "model-00002-of-00002.safetensors"])
+def test_a_partly_fetched_checkpoint_is_not_converted(hub, tmp_path, file):
+    publish_checkpoint(hub, tmp_path, shards=2, files={"chat_template.jinja": "plain"})
+    hub.refused = file
+    with pytest.raises(PacklaneError, match="user/repo"):
+        fetch_model("user/repo")
+    with pytest.raises(HubUnreachable, match="safetensors"):
+        fetch_model("user/repo", offline=True)
+
+
 @pytest.mark.parametrize(("suffix", "file_type", "shards"), [("", 7, 1), (":q4_0", 2, 2)])
 def test_a_repo_without_gguf_is_converted(hub, tmp_path, suffix, file_type, shards):
-    publish_checkpoint(hub, tmp_path, shards=shards)
+    templates = {"additional_chat_templates/tool_use.jinja": "tools"}
+    publish_checkpoint(hub, tmp_path, shards=shards, files=MEAN_POOLING | templates)
     needed = set(hub.files)
-    publish(hub, "consolidated.safetensors", "pytorch_model.bin")
+    publish(hub, "consolidated.safetensors", "pytorch_model.bin", "onnx/config.json")
     model = fetch_model(f"user/repo{suffix}")
     metadata = read_metadata(model)
     assert (metadata["general.file_type"], metadata["general.name"]) == (file_type, "repo")
-    assert model.is_relative_to(tmp_path / "packlane" / "models")
+    assert model.is_relative_to(tmp_path / "packlane é" / "models")
     assert hub.requested == needed
 
 
@@ -166,7 +249,8 @@ def test_a_failing_hub_counts_as_unreachable():
         ("user/gated", [], "gated"),
         ("user/repo", ["README.md"], "no GGUF file or safetensors"),
         ("user/repo:Q2_K", ["m-Q8_0.gguf"], "no Q2_K file, only m-Q8_0"),
-        ("user/repo", ["m-00001-of-00002.gguf", "m-00002-of-00002.gguf"], "split model"),
+        ("user/repo", SHARDS[:2], "no .*00003-of-00003.gguf, which is part of a split model"),
+        ("user/repo", SHARDS[1:], "no .*00001-of-00003.gguf"),
         ("user/repo:Q4_K_M", ["model.safetensors"], "the types are F32"),
     ],
 )
