@@ -11,10 +11,12 @@ from urllib.parse import unquote, urlsplit
 
 import huggingface_hub
 import pytest
-from convert_support import MEAN_POOLING, disk_full_after, write_checkpoint
+from convert_support import MEAN_POOLING, converter, disk_full_after, write_checkpoint
 from huggingface_hub import constants
+from test_containers import split
 from tokenizer_support import read_metadata
 
+from packlane import _core
 from packlane._errors import PacklaneError
 from packlane._hub import HubUnreachable, fetch_checkpoint, fetch_model
 
@@ -146,6 +148,15 @@ def test_all_shards_land_in_one_folder_even_if_the_repo_changes_meanwhile(hub, s
     hub.next_commit = "d" * 40
     assert_whole(fetch_model(f"user/repo{suffix}"))
     assert hub.requested == set(SHARDS)
+
+
+def test_the_reader_joins_the_fetched_shards(hub, tmp_path):
+    whole = converter(tmp_path)("Q8_0")
+    parts = split(whole, tmp_path / "parts", tensors=6)
+    hub.files |= {f"Q8_0/{part.name}": part.read_bytes() for part in parts}
+    joined = _core.GgufFile(fetch_model("user/repo"))
+    assert len(joined.paths) == len(parts) > 1
+    assert joined.decoded_bytes("output.weight") == _core.GgufFile(whole).decoded_bytes("output.weight")
 
 
 def test_a_shard_removed_from_the_cache_is_fetched_again(hub):
