@@ -67,12 +67,14 @@ bool is_expert_weight(const TensorSpecs& operands, const Attributes& /*attribute
   return spec.rank() == 3 && spec.stored_encoding().divides_rows(spec.shape);
 }
 
-/// The first expert from `first` on that a row has chosen, or else the number of experts.
-Tensor next_chosen(const Tensor& shares, const Operand& first) {
-  const Tensor experts = iota(shares.size(1));
-  const Tensor is_passed = less(experts, first);
-  const Tensor is_skipped = less(shares, 0) | is_passed;
-  return reduce_min(select(is_skipped, static_cast<int>(shares.size(1)), experts), {0, 1});
+/// i32 [experts + 1]: the first chosen expert from each number on, or else the number of experts.
+/// It is a table because IREE fails on a loop that reduces over an iota that is also used outside.
+Tensor first_chosen_from(const Tensor& is_chosen) {
+  const auto count = static_cast<int>(is_chosen.size(1));
+  const Tensor experts = iota(count);
+  const Tensor chosen = reduce_min(select(is_chosen, experts, count), {0});
+  const Tensor starts = unsqueeze(iota(count + 1), 1);
+  return reduce_min(select(less(chosen, starts), count, chosen), {1});
 }
 
 Tensor expert_matrix(const Tensor& weight, const Tensor& expert) {
@@ -94,6 +96,7 @@ Tensor expert_product(const Tensor& x, const ExpertMatrices<Tensor>& matrices,
 Tensors decompose_expert_step(const Tensors& operands, const Attributes& attributes) {
   const auto parsed = ExpertOperands<Tensor>::parse(operands, attributes);
   const Tensor& shares = parsed.scores;
+  const Tensor& first_chosen = operands.end()[-3];
   const Tensor& expert = operands.end()[-2];
   const Tensor gate = silu(expert_product(parsed.x, parsed.gate, expert));
   const Tensor up = expert_product(parsed.x, parsed.up, expert);
@@ -102,7 +105,7 @@ Tensors decompose_expert_step(const Tensors& operands, const Attributes& attribu
   const Tensor part = output * share;
   // Multiplying by zero would let a NaN into the rows that have not chosen this expert.
   const Tensor sum = operands.back() + select(less(share, 0), 0, part);
-  return {next_chosen(shares, expert + 1), sum};
+  return {squeeze(dynamic_slice(first_chosen, 0, expert + 1, 1), 0), sum};
 }
 
 TensorSpecs infer_expert_step(const TensorSpecs& operands, const Attributes& /*attributes*/) {
@@ -134,7 +137,9 @@ Tensors decompose_experts(const Tensors& operands, const Attributes& attributes)
   const Tensor shares = select(is_chosen, softmax(chosen_scores, -1), kNotChosen);
   auto [state, settings] =
       ExpertOperands<Tensor>{x, shares, parsed.gate, parsed.up, parsed.down, parsed.used}.flatten();
-  state.push_back(next_chosen(shares, 0));
+  const Tensor first_chosen = first_chosen_from(is_chosen);
+  state.push_back(first_chosen);
+  state.push_back(squeeze(slice(first_chosen, 0, 0, 1), 0));
   state.push_back(full(x.shape(), 0));
   const Tensor sum = apply_op(kExpertLoopOp, state, settings)[1];
   return {parsed.residual ? sum + *parsed.residual : sum};

@@ -91,8 +91,9 @@ Tensor mix_experts(const ExpertOperands<Tensor>& operands);
 Tensor is_among_largest(const Tensor& x, int64_t count);
 
 /// The body of the loop in the decomposition of `experts`. Its operands are those of `experts`,
-/// with each row's shares for the scores, then an i32 expert and the sum so far. It gives the next
-/// expert that a row has chosen, or the number of experts, and the sum with this expert's part.
+/// with each row's shares for the scores; then a table of the first chosen expert from each number
+/// on, an i32 expert, and the sum so far. It gives the next expert, or the number of experts after
+/// the last, and the sum with this expert's part.
 extern const Op kExpertStepOp;
 
 }  // namespace packlane
