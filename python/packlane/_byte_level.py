@@ -1,14 +1,18 @@
 """Byte-level BPE, which GGUF calls `gpt2`: words are cut by patterns, and their bytes merged by rank."""
 
+import re
+
 from . import _pretokenizers
 from ._fields import Fields
 from ._merges import Merge, usable_merges
 from ._progress import note
-from ._token_table import Scheme, TokenTable
+from ._token_table import Scheme, TokenTable, TokenType
 
 NFC_KEY = "tokenizer.ggml.normalizer.nfc"
 _PRE = "tokenizer.ggml.pre"
 _MERGES = "tokenizer.ggml.merges"
+
+_OUTSIDE_THE_ALPHABET = re.compile("[^!-~\xa1-\xac\xae-\u0143]")
 
 # llama.cpp's BOS and EOS for a file that names none: the end of text in Falcon's vocabulary.
 _DEFAULT_MARKER = 11
@@ -17,6 +21,10 @@ _DEFAULT_MARKER = 11
 def byte_level_bpe(table: TokenTable) -> Scheme:
     table.metadata.require_neutral({"tokenizer.ggml.metaspace.prepend_scheme": "never"})
     pre_tokenizer = _choose_pre_tokenizer(table.metadata)
+    # The library would read such a spelling as plain text, and prefer it to the true token for those bytes.
+    for text in list(filter(_OUTSIDE_THE_ALPHABET.search, table.tokens)):
+        if table.types[table.ids[text]] == TokenType.NORMAL:
+            table.make_unspellable(table.ids[text])
     splits = [
         {"type": "Split", "pattern": {"Regex": {"pattern": pattern, "syntax": "fancy_regex"}}}
         for pattern in pre_tokenizer.patterns

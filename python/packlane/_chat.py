@@ -33,6 +33,11 @@ _NAMED_FORMATS = {
 }
 
 
+def prepare() -> None:
+    """Starts the child without waiting for it, so that it can get ready while a model loads."""
+    _renderer.prepare()
+
+
 def render_chat(template: str, variables: Mapping[str, Any]) -> str:
     """`variables` hold only what JSON can, and include `messages`."""
     template = _NAMED_FORMATS.get(template, template)
@@ -74,12 +79,13 @@ class _Renderer:
         self._lock = threading.Lock()
         self._child: subprocess.Popen[bytes] | None = None
 
+    def prepare(self) -> None:
+        with self._lock:
+            self._running_child()
+
     def ask(self, request: bytes) -> bytes:
         with self._lock:
-            if self._child is None or self._child.poll() is not None:
-                self.stop()
-                self._child = _start()
-            child = self._child
+            child = self._running_child()
             try:
                 return _exchange(child, request)
             except BaseException:
@@ -92,6 +98,12 @@ class _Renderer:
         if child:
             with suppress(BrokenPipeError), child:
                 child.kill()
+
+    def _running_child(self) -> subprocess.Popen[bytes]:
+        if self._child is None or self._child.poll() is not None:
+            self.stop()
+            self._child = _start()
+        return self._child
 
 
 def _start() -> subprocess.Popen[bytes]:

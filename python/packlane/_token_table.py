@@ -20,6 +20,8 @@ _TYPES_KEY = "tokenizer.ggml.token_type"
 RAW_BYTE = re.compile("[\ud800-\udfff]")
 """Metadata strings carry bytes that are not UTF-8 as lone surrogates, which JSON cannot hold."""
 
+_UNSPELLABLE = "[UNSPELLABLE_{}]"
+
 STOP_SPELLINGS = frozenset(
     {
         *("</s>", "<eos>", "[EOS]", "<|endoftext|>", "<|end_of_text|>"),
@@ -128,6 +130,13 @@ class TokenTable:
             )
         return token
 
+    def make_unspellable(self, token: int) -> None:
+        """No text encodes to the token any more, but it still prints."""
+        self.printed_bytes.setdefault(token, self.tokens[token].encode())
+        del self.ids[self.tokens[token]]
+        self.tokens[token] = _UNSPELLABLE.format(token)
+        self.ids[self.tokens[token]] = token
+
     def _named(self, key: str) -> list[int]:
         """The tokens that a key names, alone or in a list."""
         if key not in self.metadata:
@@ -145,7 +154,7 @@ class TokenTable:
         if not text or RAW_BYTE.search(text):
             if self.types[token] not in SPECIAL_TYPES:
                 self.printed_bytes[token] = text.replace(SPACE_MARK, " ").encode(errors="surrogateescape")
-            text = self.tokens[token] = f"[UNSPELLABLE_{token}]"
+            text = self.tokens[token] = _UNSPELLABLE.format(token)
         if self.types[token] in (TokenType.UNUSED, TokenType.UNDEFINED):
             self.printed_bytes[token] = b""
         if self.ids.setdefault(text, token) != token:

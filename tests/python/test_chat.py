@@ -90,7 +90,8 @@ def test_a_template_that_never_ends_is_stopped(template, monkeypatch):
 
 
 def test_threads_share_one_process_and_each_gets_its_own_answer():
-    render("{{ 1 }}")
+    _chat._renderer.stop()
+    _chat.prepare()
     child = _chat._renderer._child
     texts = [str(number) * 50_000 for number in range(20)]
     with ThreadPoolExecutor(4) as pool:

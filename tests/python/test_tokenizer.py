@@ -99,6 +99,12 @@ def test_an_absent_splitter_is_a_warning(monkeypatch):
     assert len(notes) == 1 and "model.gguf: tokenizer.ggml.pre is missing" in notes[0]
 
 
+def test_a_token_outside_the_byte_alphabet_prints_but_is_never_chosen():
+    metadata = byte_level([], {" ": TokenType.NORMAL, "€": TokenType.NORMAL}, pre="llama-bpe")
+    assert pieces(metadata, "€ ") == ["â", "Ĥ", "¬", "Ġ"]
+    assert list(load(metadata).stream([], ids_of(metadata, "€"))) == ["€"]
+
+
 def test_the_lowest_merge_rank_goes_first_and_a_repeat_does_not_lower_it():
     assert pieces(byte_level(["b c", "a b", "b c"]), "abc") == ["a", "bc"]
 
