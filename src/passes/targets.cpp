@@ -13,6 +13,7 @@
 #include "kernels/objects.h"
 #include "packlane/passes/passes.h"
 #include "passes/host.h"
+#include "passes/portable.h"
 #include "passes/tuned_support.h"
 
 namespace packlane {
@@ -57,7 +58,7 @@ std::vector<TunedCpu> tuned_cpus() {
 
 Target cpu_target(std::string_view name, std::string_view cpu) {
   return {.name = std::string(name),
-          .feed_order = BlockOrder::row_major(),
+          .feed_order = portable_feed_order(),
           .iree_flags = {"--iree-hal-target-device=local",
                          "--iree-hal-local-target-device-backends=llvm-cpu",
                          text("--iree-llvmcpu-target-cpu=", cpu)}};
@@ -101,15 +102,6 @@ bool host_can_run(std::string_view target) {
          std::ranges::any_of(tuned_cpus(), [target](const TunedCpu& cpu) {
            return cpu.target == target && cpu.is_present;
          });
-}
-
-Target Target::portable() const {
-  Target plain = *this;
-  if (tuned_kernels) {
-    plain.tuned_kernels = false;
-    plain.feed_order = BlockOrder::row_major();
-  }
-  return plain;
 }
 
 void TargetOptimizers::add(Target target) {
