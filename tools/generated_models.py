@@ -1,4 +1,4 @@
-"""Writes llama-architecture GGUF files with seeded random weights, the same bytes on every machine."""
+"""Writes GGUF files with seeded random weights, the same bytes on every machine."""
 
 import argparse
 import dataclasses
@@ -27,10 +27,15 @@ from tools.random_tensors import TYPE_NAMES, Bytes, RandomStream, random_matrix,
 # several units apart, so that a wrong detail shows.
 _QUERY_KEY_GAIN = 1.4
 _LOGIT_GAIN = 2.5
+# With this, the last expert chosen has so small a share that a tie for that place matters little.
+_ROUTER_GAIN = 3.0
+
+KeyValue = bool | int | float | list[bool]
 
 
 @dataclass(frozen=True, kw_only=True)
 class GeneratedModel:
+    architecture: str = "llama"
     width: int = 96
     layers: int = 2
     heads: int = 6
@@ -40,17 +45,31 @@ class GeneratedModel:
     vocabulary: int = 301
     context: int = 256
     tied_head: bool = False
-    biases: bool = False
-    """On all seven projections of each layer."""
+    fused_qkv: bool = False
+    biases: bool | tuple[str, ...] = False
+    """On every projection of the layers, or on those that match a pattern, such as `*.attn_q`."""
+    scales: bool = False
+    """Gives each projection a `.scale` and an `.input_scale`, as NVFP4 files do."""
+    experts: int = 0
+    used_experts: int = 0
+    expert_width: int | None = None
+    """By default the feed-forward width."""
+    shared_expert_width: int | None = None
     norm_epsilon: float = 1e-5
     rope_base: float = 10000.0
+    rotated_size: int | None = None
+    """By default the whole head."""
+    longrope: bool = False
+    """Adds LongRoPE's two tensors of divisors."""
     rope_freqs: bool = False
     """Adds `rope_freqs.weight`, a divisor for each frequency, as Llama 3.1 has."""
-    rope_scaling: Literal["none", "linear", "yarn"] | None = None
+    rope_scaling: Literal["none", "linear", "yarn", "longrope"] | None = None
     """This and the next three are left out of the file when None."""
     rope_factor: float | None = None
     rope_original_context: int | None = None
     rope_attention_factor: float | None = None
+    keys: Mapping[str, KeyValue] = field(default_factory=dict)
+    """More keys, without the architecture's prefix."""
     weight_type: str = "Q8_0"
     types: Mapping[str, str] = field(default_factory=dict)
     """Exceptions to `weight_type`, as in `{"blk.1.attn_v": "Q6_K", "*.ffn_up": "F16"}`. First match wins."""
@@ -76,6 +95,20 @@ SHAPES = {
         rope_base=500000.0,
         rope_freqs=True,
     ),
+    "gemma-3-1b": GeneratedModel(
+        architecture="gemma3",
+        width=1152,
+        layers=26,
+        heads=4,
+        kv_heads=1,
+        head_size=256,
+        feed_forward_width=6912,
+        vocabulary=262144,
+        context=32768,
+        tied_head=True,
+        rope_base=1e6,
+        keys={"attention.sliding_window": 512},
+    ),
 }
 SHAPES["llama-3.1-8b"] = dataclasses.replace(
     SHAPES["llama-3.2-1b"], width=4096, layers=32, head_size=128, feed_forward_width=14336, tied_head=False
@@ -90,18 +123,24 @@ class _Tensor:
     generate: Callable[[RandomStream], Bytes]
 
 
-def write_model(model: GeneratedModel, path: Path, *, expand_to_f32: bool = False) -> str:
+def write_model(
+    model: GeneratedModel, path: Path, *, expand_to_f32: bool = False, neutral: str | None = None
+) -> str:
     """Writes one tensor at a time, and returns the SHA-256 of the tensor data.
 
-    `expand_to_f32` stores the exact values of the same weights as F32.
+    `expand_to_f32` stores the exact values of the same weights as F32. Tensors whose names match the
+    pattern `neutral` lose their effect: matrices and biases become 0, and other vectors 1.
     """
-    tensors = list(_tensors(model))
+    tensors = [
+        _neutral(tensor) if neutral and fnmatchcase(tensor.name, neutral) else tensor
+        for tensor in _tensors(model)
+    ]
     _check_type_patterns(model, tensors)
     digest = hashlib.sha256()
     with (
         _progress.step(f"Generating {path.name}") as report,
         whole_file(path) as draft,
-        closing(gguf.GGUFWriter(draft, "llama")) as writer,
+        closing(gguf.GGUFWriter(draft, model.architecture)) as writer,
     ):
         _add_metadata(writer, model)
         for tensor in tensors:
@@ -139,17 +178,21 @@ def _add_metadata(writer: gguf.GGUFWriter, model: GeneratedModel) -> None:
     writer.add_feed_forward_length(model.feed_forward_width)
     writer.add_vocab_size(model.vocabulary)
     writer.add_context_length(model.context)
-    writer.add_layer_norm_rms_eps(model.norm_epsilon)
-    writer.add_rope_dimension_count(model.head_size)
-    writer.add_rope_freq_base(model.rope_base)
-    if model.rope_scaling is not None:
-        writer.add_rope_scaling_type(gguf.RopeScalingType(model.rope_scaling))
-    if model.rope_factor is not None:
-        writer.add_rope_scaling_factor(model.rope_factor)
-    if model.rope_original_context is not None:
-        writer.add_rope_scaling_orig_ctx_len(model.rope_original_context)
-    if model.rope_attention_factor is not None:
-        writer.add_rope_scaling_attn_factors(model.rope_attention_factor)
+    if model.architecture == "gpt2":
+        writer.add_layer_norm_eps(model.norm_epsilon)
+    else:
+        writer.add_layer_norm_rms_eps(model.norm_epsilon)
+        _add_rope_keys(writer, model)
+    if model.experts:
+        writer.add_expert_count(model.experts)
+        writer.add_expert_used_count(model.used_experts)
+    if model.expert_width:
+        writer.add_expert_feed_forward_length(model.expert_width)
+    if model.shared_expert_width:
+        writer.add_expert_shared_feed_forward_length(model.shared_expert_width)
+    for name, value in model.keys.items():
+        kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+        writer.add_key_value(f"{model.architecture}.{name}", value, kind)
     if model.vocabulary_file:
         for key, entry in gguf.GGUFReader(model.vocabulary_file).fields.items():
             if key.startswith("tokenizer."):
@@ -160,40 +203,113 @@ def _add_metadata(writer: gguf.GGUFWriter, model: GeneratedModel) -> None:
         writer.add_tokenizer_model("none")
 
 
+def _add_rope_keys(writer: gguf.GGUFWriter, model: GeneratedModel) -> None:
+    writer.add_rope_dimension_count(model.rotated_size or model.head_size)
+    writer.add_rope_freq_base(model.rope_base)
+    if model.rope_scaling is not None:
+        writer.add_rope_scaling_type(gguf.RopeScalingType(model.rope_scaling))
+    if model.rope_factor is not None:
+        writer.add_rope_scaling_factor(model.rope_factor)
+    if model.rope_original_context is not None:
+        writer.add_rope_scaling_orig_ctx_len(model.rope_original_context)
+    if model.rope_attention_factor is not None:
+        writer.add_rope_scaling_attn_factors(model.rope_attention_factor)
+
+
 def _tensors(model: GeneratedModel) -> Iterator[_Tensor]:
-    width, hidden = model.width, model.feed_forward_width
-    query_width, kv_width = model.heads * model.head_size, model.kv_heads * model.head_size
-    projections = {
-        "attn_q": (query_width, width, _QUERY_KEY_GAIN),
-        "attn_k": (kv_width, width, _QUERY_KEY_GAIN),
-        "attn_v": (kv_width, width, 1.0),
-        "attn_output": (width, query_width, 1.0),
-        "ffn_gate": (hidden, width, 1.0),
-        "ffn_up": (hidden, width, 1.0),
-        "ffn_down": (width, hidden, 1.0),
-    }
-    yield _matrix(model, "token_embd", model.vocabulary, width, _LOGIT_GAIN)
+    yield _matrix(model, "token_embd", (model.vocabulary, model.width), _LOGIT_GAIN)
+    if model.architecture == "gpt2":
+        yield _matrix(model, "position_embd", (model.context, model.width), _LOGIT_GAIN)
+    pairs = (model.rotated_size or model.head_size) // 2
     if model.rope_freqs:
-        yield _vector("rope_freqs.weight", model.head_size // 2, 1.0, 8.0)
+        yield _vector("rope_freqs.weight", pairs, 1.0, 8.0)
+    if model.longrope:
+        yield _vector("rope_factors_short.weight", pairs, 1.0, 3.0)
+        yield _vector("rope_factors_long.weight", pairs, 3.0, 9.0)
     for layer in range(model.layers):
-        for norm in ("attn_norm", "ffn_norm"):
-            yield _vector(f"blk.{layer}.{norm}.weight", width, 0.4, 1.6)
-        for name, (rows, columns, gain) in projections.items():
-            yield _matrix(model, f"blk.{layer}.{name}", rows, columns, gain)
-            if model.biases:
-                yield _vector(f"blk.{layer}.{name}.bias", rows, -0.8, 0.8)
-    yield _vector("output_norm.weight", width, 0.4, 1.6)
+        yield from _layer_norms(model, f"blk.{layer}")
+        yield from _attention(model, f"blk.{layer}")
+        yield from _feed_forward(model, f"blk.{layer}")
+    yield from _norm(model, "output_norm", model.width)
     if not model.tied_head:
-        yield _matrix(model, "output", model.vocabulary, width, _LOGIT_GAIN)
+        yield from _projection(model, "output", model.vocabulary, model.width, _LOGIT_GAIN)
 
 
-def _matrix(model: GeneratedModel, stem: str, rows: int, columns: int, gain: float) -> _Tensor:
+def _layer_norms(model: GeneratedModel, block: str) -> Iterator[_Tensor]:
+    widths = {"attn_norm": model.width, "ffn_norm": model.width}
+    if model.architecture in ("gemma2", "gemma3"):
+        widths |= {"post_attention_norm": model.width, "post_ffw_norm": model.width}
+    if model.architecture in ("qwen3", "qwen3moe", "gemma3"):
+        widths |= {"attn_q_norm": model.head_size, "attn_k_norm": model.head_size}
+    for name, width in widths.items():
+        yield from _norm(model, f"{block}.{name}", width)
+
+
+def _attention(model: GeneratedModel, block: str) -> Iterator[_Tensor]:
+    query_width, kv_width = model.heads * model.head_size, model.kv_heads * model.head_size
+    if model.fused_qkv:
+        rows = query_width + 2 * kv_width
+        yield from _projection(model, f"{block}.attn_qkv", rows, model.width, _QUERY_KEY_GAIN)
+    else:
+        yield from _projection(model, f"{block}.attn_q", query_width, model.width, _QUERY_KEY_GAIN)
+        yield from _projection(model, f"{block}.attn_k", kv_width, model.width, _QUERY_KEY_GAIN)
+        yield from _projection(model, f"{block}.attn_v", kv_width, model.width)
+    yield from _projection(model, f"{block}.attn_output", model.width, query_width)
+
+
+def _feed_forward(model: GeneratedModel, block: str) -> Iterator[_Tensor]:
+    def matrices(inner: int) -> dict[str, tuple[int, int]]:
+        up_rows = 2 * inner if model.architecture == "phi3" else inner
+        gate = {} if model.architecture in ("phi3", "gpt2") else {"ffn_gate": (inner, model.width)}
+        return gate | {"ffn_up": (up_rows, model.width), "ffn_down": (model.width, inner)}
+
+    if not model.experts:
+        for name, shape in matrices(model.feed_forward_width).items():
+            yield from _projection(model, f"{block}.{name}", *shape)
+        return
+    yield _matrix(model, f"{block}.ffn_gate_inp", (model.experts, model.width), _ROUTER_GAIN, "F32")
+    for name, shape in matrices(model.expert_width or model.feed_forward_width).items():
+        yield _matrix(model, f"{block}.{name}_exps", (model.experts, *shape))
+    if model.shared_expert_width:
+        for name, shape in matrices(model.shared_expert_width).items():
+            yield _matrix(model, f"{block}.{name}_shexp", shape)
+
+
+def _norm(model: GeneratedModel, stem: str, width: int) -> Iterator[_Tensor]:
+    yield _vector(f"{stem}.weight", width, 0.4, 1.6)
+    if model.architecture == "gpt2":
+        yield _vector(f"{stem}.bias", width, -0.8, 0.8)
+
+
+def _projection(
+    model: GeneratedModel, stem: str, rows: int, columns: int, gain: float = 1.0
+) -> Iterator[_Tensor]:
+    yield _matrix(model, stem, (rows, columns), gain)
+    biased = ("blk.*",) if model.biases is True else model.biases or ()
+    if any(fnmatchcase(stem, pattern) for pattern in biased):
+        yield _vector(f"{stem}.bias", rows, -0.8, 0.8)
+    if model.scales:
+        yield _vector(f"{stem}.scale", 1, 0.5, 0.8)
+        yield _vector(f"{stem}.input_scale", 1, 2.0, 3.0)
+
+
+def _matrix(
+    model: GeneratedModel, stem: str, shape: tuple[int, ...], gain: float = 1.0, usual_type: str | None = None
+) -> _Tensor:
+    """Or a stack of matrices."""
     exceptions = (name for pattern, name in model.types.items() if fnmatchcase(stem, pattern))
-    type_name = next(exceptions, model.weight_type)
+    type_name = next(exceptions, usual_type or model.weight_type)
+    rows, columns = math.prod(shape[:-1]), shape[-1]
     generate = functools.partial(
         random_matrix, type_name=type_name, rows=rows, columns=columns, deviation=gain / math.sqrt(columns)
     )
-    return _Tensor(f"{stem}.weight", (rows, columns), type_name, generate)
+    return _Tensor(f"{stem}.weight", shape, type_name, generate)
+
+
+def _neutral(tensor: _Tensor) -> _Tensor:
+    is_factor = len(tensor.shape) == 1 and not tensor.name.endswith(".bias")
+    values = np.full(tensor.shape, is_factor, "<f4")
+    return _Tensor(tensor.name, tensor.shape, "F32", lambda _: values.view(np.uint8))
 
 
 def _vector(name: str, length: int, low: float, high: float) -> _Tensor:
@@ -204,7 +320,7 @@ def _vector(name: str, length: int, low: float, high: float) -> _Tensor:
 
 def _check_type_patterns(model: GeneratedModel, tensors: list[_Tensor]) -> None:
     """A misspelled pattern would quietly leave its type untested."""
-    stems = [tensor.name.removesuffix(".weight") for tensor in tensors if len(tensor.shape) == 2]
+    stems = [tensor.name.removesuffix(".weight") for tensor in tensors if len(tensor.shape) > 1]
     for pattern in model.types:
         if not any(fnmatchcase(stem, pattern) for stem in stems):
             raise PacklaneError(f"the type pattern {pattern!r} matches no matrix")

@@ -15,6 +15,7 @@ from packlane._errors import PacklaneError
 from packlane._files import whole_file
 from tools import _markdown, llama_cpp, reference
 from tools._process import run_tool
+from tools.family_cases import FAMILY_CASES
 from tools.generated_models import GeneratedModel, write_model
 from tools.random_tensors import RandomStream
 
@@ -24,7 +25,7 @@ _TOKEN_COUNT = 41
 _REFERENCE_TOLERANCE = 1e-3
 
 # A case's name starts with the type of its embedding. Every vocabulary size is odd.
-CASES = {
+TYPE_CASES = {
     "f32_grouped_heads": GeneratedModel(
         width=48, head_size=8, feed_forward_width=72, vocabulary=101, weight_type="F32"
     ),
@@ -162,6 +163,7 @@ CASES = {
         },
     ),
 }
+CASES = TYPE_CASES | FAMILY_CASES
 
 
 @dataclass(frozen=True)
@@ -200,7 +202,8 @@ def _make_fixture(name: str, folder: Path) -> list[str]:
     logits = llama_cpp.logits(packed, tokens, threads=1)
     f32_logits = llama_cpp.logits(expanded, tokens, f32_attention=True, threads=1)
 
-    exact = reference.logits(expanded, tokens)
+    # The NumPy reference knows only plain llama models.
+    exact = reference.logits(expanded, tokens) if name in TYPE_CASES else f32_logits
     f32_error = np.abs(f32_logits - exact).max()
     if not f32_error <= _REFERENCE_TOLERANCE:
         raise PacklaneError(f"{name}: llama.cpp in f32 and the reference disagree by {f32_error:.2g}")
@@ -227,7 +230,7 @@ def main() -> None:
         parser.error(f"no case {', '.join(unknown)}; choose from {', '.join(CASES)}")
     with tempfile.TemporaryDirectory() as folder:
         rows = [_make_fixture(name, Path(folder)) for name in names]
-    print("llama.cpp against the NumPy reference:\n")
+    print("llama.cpp against the NumPy reference, or for a family against itself in f32:\n")
     header = ["Case", "Logit deviation", "Largest error in f32", "Largest error", "RMS error", "Mean KL"]
     print(_markdown.table(header, rows))
 

@@ -4,6 +4,7 @@
 #include "bindings/bindings.h"
 #include "graph/drawing.h"
 #include "passes/host.h"
+#include "pipeline/eager.h"
 #include "pipeline/plan.h"
 #include "pipeline/verify.h"
 
@@ -159,6 +160,10 @@ void bind_plan(nb::module_& module) {
 }
 
 void bind_verifier(nb::module_& module) {
+  module.def("eager_logits", [](const GgufFile& file, const CompileOptions& options,
+                                const std::vector<int32_t>& tokens) {
+    return eager_logits(file, options, tokens).to_floats();
+  });
   nb::class_<Comparison>(module, "Comparison")
       .def_ro("layer", &Comparison::layer)
       .def_ro("op", &Comparison::op)

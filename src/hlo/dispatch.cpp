@@ -61,6 +61,12 @@ Dispatch::Argument Dispatch::scratch(int64_t bytes) {
       text("memref.extract_aligned_pointer_as_index ", memory.name, " : ", type, " -> index"));
 }
 
+Dispatch::Argument Dispatch::advanced(const Argument& address, int64_t bytes) {
+  return bytes == 0
+             ? address
+             : define(text("arith.addi ", address.name, ", ", number(bytes).name, " : index"));
+}
+
 void Dispatch::call(const std::string& object, const std::string& function,
                     const std::vector<Argument>& arguments) {
   std::vector<std::string_view> names;

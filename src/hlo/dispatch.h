@@ -46,6 +46,8 @@ class Dispatch {
   Argument update(const SsaValue& tensor);
   /// The address of memory that each workgroup has to itself.
   Argument scratch(int64_t bytes);
+  /// The address that many bytes further on.
+  Argument advanced(const Argument& address, int64_t bytes);
   Argument number(int64_t value);
   Argument real(double value);
 

@@ -12,9 +12,11 @@ SsaValues emit_attention(ConversionContext& context, const Node& node, const Ssa
   const Shape& cache = operands[kKeyCache].spec.shape;
   const auto pairing = node.attributes.flag("pairs_halves") ? kernels::Pairing::kHalves
                                                             : kernels::Pairing::kAdjacent;
+  const auto options = AttentionOptions::parse(node.attributes);
+  const auto extras = AttentionExtras<SsaValue>::parse(operands, node.attributes);
   Dispatch dispatch(context);
-  const auto read_if = [&](bool wanted, size_t index) {
-    return dispatch.read(wanted ? optional_operand(operands, index) : std::nullopt);
+  const auto read_if = [&](bool wanted, const std::optional<SsaValue>& operand) {
+    return dispatch.read(wanted ? operand : std::nullopt);
   };
   const auto cache_at = [&](size_t index) {
     return appends ? dispatch.update(operands[index]) : dispatch.read(operands[index]);
@@ -26,29 +28,34 @@ SsaValues emit_attention(ConversionContext& context, const Node& node, const Ssa
   const auto bits_of = [&](size_t index) {
     return dispatch.number(operands[index].spec.stored_encoding().bits());
   };
-  dispatch.call_share(
-      "attention", "packlane_attention",
-      {read_if(attends, kQueries),
-       read_if(appends, kKeys),
-       read_if(appends, kValues),
-       read_if(true, kCosines),
-       read_if(true, kSines),
-       cache_at(kKeyCache),
-       cache_at(kValueCache),
-       read_if(true, kSpan),
-       attends ? dispatch.write(node.outputs[0]) : dispatch.number(0),
-       dispatch.number(queries[0]),
-       dispatch.number(queries[1] / cache[2]),
-       dispatch.number(cache[0]),
-       dispatch.number(cache[2]),
-       dispatch.number(cache[1]),
-       dispatch.number(operands.size() > kCosines ? operands[kCosines].spec.shape[1] : 0),
-       dispatch.number(static_cast<int64_t>(pairing)),
-       dispatch.real(node.attributes.number("scale")),
-       kind_of(kKeyCache),
-       bits_of(kKeyCache),
-       kind_of(kValueCache),
-       bits_of(kValueCache)});
+  dispatch.call_share("attention", "packlane_attention",
+                      {read_if(attends, operands[kQueries]),
+                       read_if(appends, operands[kKeys]),
+                       read_if(appends, operands[kValues]),
+                       read_if(attends, extras.query_norm),
+                       read_if(appends, extras.key_norm),
+                       dispatch.read(extras.cosines),
+                       dispatch.read(extras.sines),
+                       cache_at(kKeyCache),
+                       cache_at(kValueCache),
+                       dispatch.read(operands[kSpan]),
+                       attends ? dispatch.write(node.outputs[0]) : dispatch.number(0),
+                       dispatch.number(queries[0]),
+                       dispatch.number(queries[1] / cache[2]),
+                       dispatch.number(cache[0]),
+                       dispatch.number(cache[2]),
+                       dispatch.number(cache[1]),
+                       dispatch.number(extras.cosines ? extras.cosines->spec.shape[1] : 0),
+                       dispatch.number(static_cast<int64_t>(pairing)),
+                       dispatch.real(extras.epsilon),
+                       dispatch.real(options.scale),
+                       dispatch.real(options.soft_cap),
+                       dispatch.number(options.window),
+                       dispatch.number(int64_t{options.bidirectional}),
+                       kind_of(kKeyCache),
+                       bits_of(kKeyCache),
+                       kind_of(kValueCache),
+                       bits_of(kValueCache)});
   // Later rows see more keys, so a batch needs small shares to come out even.
   return dispatch.emit(attends ? "attention" : "append", appends ? 1 : kBalancedGroups);
 }

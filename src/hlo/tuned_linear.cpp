@@ -25,6 +25,44 @@ class LinearLowering {
         tokens_(element_count(linear_.x.spec.shape) / columns_) {}
 
   SsaValues emit() {
+    const SsaValues products = emit_products();
+    return linear_.post_norm ? emit_post_norm(products[0]) : products;
+  }
+
+ private:
+  /// The rows of a weight that give one product.
+  struct Part {
+    size_t weight;
+    int64_t first_row;
+    int64_t rows;
+  };
+
+  [[nodiscard]] std::vector<Part> parts() const {
+    std::vector<Part> parts;
+    for (size_t i = 0; i < linear_.weights.size(); ++i) {
+      const Shape whole = {linear_.weights[i].spec.shape[0]};
+      int64_t first_row = 0;
+      for (const int64_t rows : linear_.parts.empty() ? whole : linear_.parts) {
+        parts.push_back({i, first_row, rows});
+        first_row += rows;
+      }
+    }
+    return parts;
+  }
+
+  [[nodiscard]] kernels::Combine combine_for(size_t product) const {
+    using kernels::Combine;
+    if (node_.op == &kGatedLinearOp) {
+      const Combine gate = linear_.gelu ? Combine::kGeluGate : Combine::kSiluGate;
+      return product == 0 ? Combine::kNone : gate;
+    }
+    if (linear_.gelu) {
+      return Combine::kGelu;
+    }
+    return linear_.residual && !linear_.post_norm ? Combine::kAdd : Combine::kNone;
+  }
+
+  SsaValues emit_products() {
     int64_t scratch_bytes = 0;
     for (const SsaValue& weight : linear_.weights) {
       const size_t bytes =
@@ -38,7 +76,6 @@ class LinearLowering {
     return emit_matmul();
   }
 
- private:
   [[nodiscard]] KernelWork work() const {
     KernelWork total = {std::string(node_.name())};
     for (const SsaValue& weight : linear_.weights) {
@@ -92,36 +129,53 @@ class LinearLowering {
     return dispatch.emit("prepare", kBalancedGroups)[0];
   }
 
-  template <class Destination>
-  std::vector<Argument> input_arguments(Dispatch& dispatch, const Destination& destination) const {
-    return {dispatch.read(linear_.x), dispatch.read(linear_.norm), dispatch.real(linear_.epsilon),
-            dispatch.number(columns_), destination()};
+  SsaValues emit_post_norm(const SsaValue& product) {
+    Dispatch dispatch(context_);
+    dispatch.call_share(
+        "post_norm", "packlane_post_norm",
+        {dispatch.read(product), dispatch.read(linear_.post_norm),
+         dispatch.real(linear_.post_epsilon), dispatch.number(product.spec.shape.back()),
+         dispatch.read(linear_.residual), dispatch.write(product.spec), dispatch.number(tokens_),
+         dispatch.read(linear_.span)});
+    return dispatch.emit("norm", 1);
   }
 
-  /// One call for each weight. A gate is written to the result, where the next call finds it.
+  template <class Destination>
+  std::vector<Argument> input_arguments(Dispatch& dispatch, const Destination& destination) const {
+    return {dispatch.read(linear_.x),         dispatch.read(linear_.norm),
+            dispatch.read(linear_.norm_bias), dispatch.real(linear_.epsilon),
+            dispatch.number(columns_),        destination()};
+  }
+
+  /// One call for each product. A gate is written to the result, where the next call finds it.
   template <class ActivationsFor>
   void multiply(Dispatch& dispatch, std::string_view entry, const std::vector<Argument>& batch,
                 const ActivationsFor& activations_for) const {
+    const std::vector<Part> products = parts();
     Argument y;
-    for (size_t i = 0; i < linear_.weights.size(); ++i) {
-      const SsaValue& weight = linear_.weights[i];
+    for (size_t i = 0; i < products.size(); ++i) {
+      const Part& part = products[i];
+      const SsaValue& weight = linear_.weights[part.weight];
+      const std::optional<SsaValue>& bias = linear_.biases[part.weight];
       const FormatKernels format(weight.spec);
+      const kernels::Combine combine = combine_for(i);
       const bool is_gated = node_.op == &kGatedLinearOp && i == 1;
-      kernels::Combine combine =
-          linear_.residual ? kernels::Combine::kAdd : kernels::Combine::kNone;
-      if (is_gated) {
-        combine = kernels::Combine::kSiluGate;
-      } else {
+      if (!is_gated) {
         y = dispatch.write(node_.outputs[i]);
       }
-      std::vector<Argument> arguments = {dispatch.read(weight),
-                                         activations_for(format),
-                                         dispatch.number(weight.spec.shape[0]),
-                                         dispatch.number(columns_),
-                                         dispatch.read(linear_.biases[i]),
-                                         is_gated ? y : dispatch.read(linear_.residual),
-                                         dispatch.number(static_cast<int64_t>(combine)),
-                                         y};
+      const int64_t row_bytes = stored_byte_count({1, columns_}, weight.spec.stored_encoding());
+      const int64_t bias_offset = bias ? part.first_row * size_of(DType::kF32) : 0;
+      const auto residual = combine == kernels::Combine::kAdd ? linear_.residual : std::nullopt;
+      std::vector<Argument> arguments = {
+          dispatch.advanced(dispatch.read(weight), part.first_row * row_bytes),
+          activations_for(format),
+          dispatch.number(part.rows),
+          dispatch.number(columns_),
+          dispatch.read(linear_.scales[part.weight]),
+          dispatch.advanced(dispatch.read(bias), bias_offset),
+          is_gated ? y : dispatch.read(residual),
+          dispatch.number(static_cast<int64_t>(combine)),
+          y};
       arguments.insert(arguments.end(), batch.begin(), batch.end());
       dispatch.call_share(format.object, format.entry(entry), arguments);
     }

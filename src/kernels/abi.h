@@ -22,8 +22,9 @@ inline constexpr size_t kMaxHeadSize = 256;
 /// It takes caches whose positions are a multiple of this.
 inline constexpr size_t kContextStep = 16;
 
-/// What a product `p` (with its bias) becomes, given the matching element of `other`.
-enum class Combine : uint8_t { kNone, kAdd, kSiluGate };
+/// What a product, scaled and with its bias, becomes. The gates and kAdd read the matching element
+/// of `other`. GELU is the tanh approximation.
+enum class Combine : uint8_t { kNone, kAdd, kSiluGate, kGeluGate, kGelu };
 
 /// How a job is cut. Tapered shares shrink from the first to the last, so that workers who take
 /// them in turn finish together even at different speeds.
@@ -46,30 +47,39 @@ constexpr size_t prepared_rows_bytes(bool dense, size_t tokens, size_t columns) 
   return quads * (dense ? kQuadTokens * columns * sizeof(float) : columns / kGroupSize * 320);
 }
 
-// One of each per format, named packlane_FORMAT_NAME. The first two turn x, RMS-normalised if
-// `norm` is given, into the activations that the next two take.
-using PrepareRow = void(const float* x, const float* norm, float epsilon, size_t columns,
-                        void* activations);
-using PrepareRows = void(const float* x, const float* norm, float epsilon, size_t columns,
-                         void* activations, size_t tokens, const int32_t* span, size_t group,
-                         size_t groups);
+// One of each per format, named packlane_FORMAT_NAME. The first two turn x into the activations
+// that the next two take: through an RMS norm if `norm` is given, or with `norm_bias` a layer norm.
+// `scale` is null or points at one factor for the products.
+using PrepareRow = void(const float* x, const float* norm, const float* norm_bias, float epsilon,
+                        size_t columns, void* activations);
+using PrepareRows = void(const float* x, const float* norm, const float* norm_bias, float epsilon,
+                         size_t columns, void* activations, size_t tokens, const int32_t* span,
+                         size_t group, size_t groups);
 using Matvec = void(const uint8_t* weight, const void* activations, size_t rows, size_t columns,
-                    const float* bias, const float* other, size_t combine, float* y, size_t shares,
-                    size_t group, size_t groups);
+                    const float* scale, const float* bias, const float* other, size_t combine,
+                    float* y, size_t shares, size_t group, size_t groups);
 using Matmul = void(const uint8_t* weight, const void* activations, size_t rows, size_t columns,
-                    const float* bias, const float* other, size_t combine, float* y, size_t tokens,
-                    const int32_t* span, size_t shares, size_t group, size_t groups);
+                    const float* scale, const float* bias, const float* other, size_t combine,
+                    float* y, size_t tokens, const int32_t* span, size_t shares, size_t group,
+                    size_t groups);
 using Gather = void(const uint8_t* table, const int32_t* ids, size_t rows, size_t columns, float* y,
                     size_t tokens, const int32_t* span, size_t group, size_t groups);
 
+/// packlane_post_norm: y = rms_norm(x, norm) + residual, which may be null.
+using PostNorm = void(const float* x, const float* norm, float epsilon, size_t columns,
+                      const float* residual, float* y, size_t tokens, const int32_t* span,
+                      size_t group, size_t groups);
+
 /// packlane_attention. With `keys` and `values` it appends them to the caches; with `queries` it
 /// attends. Both at once is only valid for one token, which needs no other workgroup's rows.
+/// The norms are null or of a head's size. A `soft_cap` or a `window` of 0 means none.
 using Attention = void(const float* queries, const float* keys, const float* values,
-                       const float* cosines, const float* sines, uint8_t* key_cache,
-                       uint8_t* value_cache, const int32_t* span, float* y, size_t tokens,
-                       size_t heads, size_t kv_heads, size_t head_size, size_t context,
-                       size_t rotary_pairs, size_t pairing, float scale, size_t key_kind,
-                       size_t key_bits, size_t value_kind, size_t value_bits, size_t group,
-                       size_t groups);
+                       const float* query_norm, const float* key_norm, const float* cosines,
+                       const float* sines, uint8_t* key_cache, uint8_t* value_cache,
+                       const int32_t* span, float* y, size_t tokens, size_t heads, size_t kv_heads,
+                       size_t head_size, size_t context, size_t rotary_pairs, size_t pairing,
+                       float epsilon, float scale, float soft_cap, size_t window,
+                       size_t bidirectional, size_t key_kind, size_t key_bits, size_t value_kind,
+                       size_t value_bits, size_t group, size_t groups);
 
 }  // namespace packlane::kernels

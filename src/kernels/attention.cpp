@@ -1,10 +1,18 @@
-// Causal attention over a KV cache, with the rotary embedding and the cache write folded in.
+// Attention over a KV cache, with head norms, the rotary embedding and the cache write folded in.
 #include "kernels/cache.h"
 
 namespace packlane::kernels {
 namespace {
 
 struct Problem {
+  /// The keys that the batch's token sees.
+  [[nodiscard]] Range visible_from(size_t token) const {
+    const size_t end = position + (bidirectional ? count : token + 1);
+    return {window == 0 ? 0 : end - smaller(window, end), end};
+  }
+
+  const float* query_norm;
+  const float* key_norm;
   const float* cosines;
   const float* sines;
   Cache keys;
@@ -15,7 +23,13 @@ struct Problem {
   size_t context;
   size_t rotary_pairs;
   Pairing pairing;
+  float epsilon;
+  float scale;
+  float soft_cap;
+  size_t window;
+  bool bidirectional;
   size_t position;
+  size_t count;
 };
 
 void rotate(const Problem& problem, size_t token, const float* __restrict head,
@@ -44,6 +58,20 @@ void rotate(const Problem& problem, size_t token, const float* __restrict head,
   }
 }
 
+/// Takes a query or a key through its norm, if it has one, and its rotation.
+void prepare_head(const Problem& problem, size_t token, const float* head, const float* norm,
+                  float* out) {
+  float normed[kMaxHeadSize];
+  if (norm != nullptr) {
+    const InputRow row(head, norm, problem.epsilon, problem.head_size);
+    for (size_t i = 0; i < problem.head_size; i += kLanes) {
+      store(normed + i, row.vector_at(i));
+    }
+    head = normed;
+  }
+  rotate(problem, token, head, out);
+}
+
 /// The tokens lie within one period of anchors.
 __attribute__((noinline)) void append(const Problem& problem, const float* keys,
                                       const float* values, size_t kv_head, Range tokens) {
@@ -60,23 +88,23 @@ __attribute__((noinline)) void append(const Problem& problem, const float* keys,
       has_anchor = true;
     }
     float key[kMaxHeadSize];
-    rotate(problem, token, keys + source, key);
+    prepare_head(problem, token, keys + source, problem.key_norm, key);
     key_cache.write_key(position, key, has_anchor ? anchor : nullptr);
     value_cache.write_value(position, values + source);
   }
 }
 
 /// A key may depend on earlier ones of its period, so each workgroup takes whole periods.
-void append_share(const Problem& problem, const float* keys, const float* values, size_t count,
-                  size_t group, size_t groups) {
+void append_share(const Problem& problem, const float* keys, const float* values, size_t group,
+                  size_t groups) {
   constexpr size_t kPeriod = turbo_quant::kAnchorPeriod;
   const size_t phase = problem.position % kPeriod;
-  const size_t periods = divide_up(phase + count, kPeriod);
+  const size_t periods = divide_up(phase + problem.count, kPeriod);
   const Range range = share(problem.kv_heads * periods, 1, group, groups);
   for (size_t item = range.first; item < range.last; ++item) {
     const size_t period = item % periods;
     const size_t first = period == 0 ? 0 : period * kPeriod - phase;
-    const size_t last = smaller((period + 1) * kPeriod - phase, count);
+    const size_t last = smaller((period + 1) * kPeriod - phase, problem.count);
     append(problem, keys, values, item / periods, {first, last});
   }
 }
@@ -85,25 +113,33 @@ void visit_blocks(QueryRows& rows, bool are_few, const Cache& keys, const Cache&
                   const HeadShape& shape) {
   // What a block leaves unwritten goes only into results that are masked or dropped.
   alignas(kCacheLine) float decoded[kBlockFloats + kWideLanes];
-  for (size_t first = 0; first < rows.visible(); first += shape.block_keys) {
-    const Range range = {first, smaller(first + shape.block_keys, rows.visible())};
+  const Range visible = rows.visible();
+  const size_t start = visible.first - visible.first % shape.block_keys;
+  // Quantized keys need the scores of their anchor, even if that lies before the window.
+  size_t first = keys.is_quantized() ? start - start % turbo_quant::kAnchorPeriod : start;
+  while (first < visible.last) {
+    const Range range = {first, smaller(first + shape.block_keys, visible.last)};
     const auto score = [&](const auto& block) { rows.score(block, first); };
     if (!are_few || !keys.read_in_place<true>(first, shape, score)) {
       keys.decode_keys(range, shape, decoded);
       score(FloatBlock{decoded, shape.block_keys});
+    }
+    if (first < start) {
+      first = start;
+      continue;
     }
     const auto mix = [&](const auto& block) { rows.mix(block, first); };
     if (!are_few || !values.read_in_place<false>(first, shape, mix)) {
       values.decode_values(range, shape, decoded);
       mix(FloatBlock{decoded, shape.padded_size});
     }
+    first += shape.block_keys;
   }
 }
 
 /// `range` counts the KV head's query rows token by token, and within a token head by head.
 __attribute__((noinline)) void attend(const Problem& problem, const HeadShape& shape,
-                                      const float* queries, float scale, size_t kv_head,
-                                      Range range, float* y) {
+                                      const float* queries, size_t kv_head, Range range, float* y) {
   const size_t size = problem.head_size;
   const Cache keys = problem.keys.of_head(kv_head, problem.context);
   const Cache values = problem.values.of_head(kv_head, problem.context);
@@ -111,12 +147,12 @@ __attribute__((noinline)) void attend(const Problem& problem, const HeadShape& s
   const auto offset_of = [&](size_t row) {
     return (row / sharing * problem.heads + kv_head * sharing + row % sharing) * size;
   };
-  QueryRows rows(shape, keys.is_quantized());
+  QueryRows rows(shape, keys.is_quantized(), problem.soft_cap);
   for (size_t row = range.first; row < range.last; ++row) {
-    float* query = rows.add(problem.position + row / sharing + 1);
-    rotate(problem, row / sharing, queries + offset_of(row), query);
+    float* query = rows.add(problem.visible_from(row / sharing));
+    prepare_head(problem, row / sharing, queries + offset_of(row), problem.query_norm, query);
     for (size_t i = 0; i < size; i += kLanes) {
-      store(query + i, load<Floats>(query + i) * (scale * kLog2OfE));
+      store(query + i, load<Floats>(query + i) * (problem.scale * kLog2OfE));
     }
     keys.to_cache_axes(query);
   }
@@ -136,14 +172,18 @@ __attribute__((noinline)) void attend(const Problem& problem, const HeadShape& s
 }  // namespace
 
 PACKLANE_ENTRY_POINT void packlane_attention(
-    const float* queries, const float* keys, const float* values, const float* cosines,
-    const float* sines, uint8_t* key_cache, uint8_t* value_cache, const int32_t* span, float* y,
-    size_t tokens, size_t heads, size_t kv_heads, size_t head_size, size_t context,
-    size_t rotary_pairs, size_t pairing, float scale, size_t key_kind, size_t key_bits,
-    size_t value_kind, size_t value_bits, size_t group, size_t groups) {
+    const float* queries, const float* keys, const float* values, const float* query_norm,
+    const float* key_norm, const float* cosines, const float* sines, uint8_t* key_cache,
+    uint8_t* value_cache, const int32_t* span, float* y, size_t tokens, size_t heads,
+    size_t kv_heads, size_t head_size, size_t context, size_t rotary_pairs, size_t pairing,
+    float epsilon, float scale, float soft_cap, size_t window, size_t bidirectional,
+    size_t key_kind, size_t key_bits, size_t value_kind, size_t value_bits, size_t group,
+    size_t groups) {
   const size_t position = clamped(span[0], context);
   const size_t count = smaller(valid_rows(span, tokens), context - position);
   const Problem problem = {
+      query_norm,
+      key_norm,
       cosines,
       sines,
       Cache(key_cache, static_cast<CacheKind>(key_kind), key_bits, head_size),
@@ -154,9 +194,15 @@ PACKLANE_ENTRY_POINT void packlane_attention(
       context,
       rotary_pairs,
       static_cast<Pairing>(pairing),
-      position};
+      epsilon,
+      scale,
+      soft_cap,
+      window,
+      bidirectional != 0,
+      position,
+      count};
   if (queries == nullptr) {
-    append_share(problem, keys, values, count, group, groups);
+    append_share(problem, keys, values, group, groups);
     return;
   }
   const HeadShape shape(problem.keys.decoded_size(), problem.values.decoded_size());
@@ -171,7 +217,7 @@ PACKLANE_ENTRY_POINT void packlane_attention(
       // Workgroups that share a KV head each write the same bytes before they read them.
       append(problem, keys, values, kv_head, {0, 1});
     }
-    attend(problem, shape, queries, scale, kv_head, {first, first + taken}, y);
+    attend(problem, shape, queries, kv_head, {first, first + taken}, y);
     row += taken;
   }
 }

@@ -1,4 +1,4 @@
-// Causal attention of some query rows that share a KV head.
+// Attention of some query rows that share a KV head.
 //
 // Keys are visited in blocks at fixed positions with a running softmax, and every sum runs in one
 // order, so a row's result does not depend on the rows that it is computed with.
@@ -137,11 +137,12 @@ class QueryRows {
   /// So few rows can take any kind of block. More take only a FloatBlock.
   static constexpr size_t kFewRows = 4;
 
-  QueryRows(const HeadShape& shape, bool has_anchors) : shape_(shape), has_anchors_(has_anchors) {}
+  QueryRows(const HeadShape& shape, bool has_anchors, float soft_cap)
+      : shape_(shape), has_anchors_(has_anchors), soft_cap_(soft_cap * kLog2OfE) {}
 
-  /// Adds a row that sees the first `visible` keys, which are no fewer than the row before sees.
+  /// Adds a row that sees these keys. They start and end no earlier than those of the row before.
   /// Gives the place for its query, scaled so that scores are logarithms to base 2.
-  float* add(size_t visible) {
+  float* add(Range visible) {
     for (size_t i = 0; i < shape_.padded_size; i += kWideLanes) {
       store(totals_ + count_ * shape_.padded_size + i, WideFloats{});
     }
@@ -151,7 +152,8 @@ class QueryRows {
     return queries_ + count_++ * shape_.padded_size;
   }
 
-  [[nodiscard]] size_t visible() const { return visible_[count_ - 1]; }
+  /// The keys that any row sees.
+  [[nodiscard]] Range visible() const { return {visible_[0].first, visible_[count_ - 1].last}; }
 
   /// `keys` is [head size][keys of the block].
   template <class Block>
@@ -169,6 +171,9 @@ class QueryRows {
       for (size_t i = row; i < row + rows; ++i) {
         if (has_anchors_) {
           add_anchor_score(i, first_key, width);
+        }
+        if (soft_cap_ != 0) {
+          cap_scores(i, width);
         }
         weigh(i, first_key, width);
       }
@@ -200,7 +205,7 @@ class QueryRows {
     for (size_t row = 0; row < count_;) {
       const size_t rows =
           count_ - row >= kRegisterRows ? kRegisterRows : smaller(count_ - row, kFewRows);
-      if (const size_t visible = visible_[row + rows - 1]; visible > first_key) {
+      if (const size_t visible = visible_[row + rows - 1].last; visible > first_key) {
         visit(row, rows, smaller(visible - first_key, shape_.block_keys));
       }
       row += rows;
@@ -225,10 +230,25 @@ class QueryRows {
     }
   }
 
+  /// cap * tanh(score / cap), where tanh(x) = (e^2x - 1) / (e^2x + 1).
+  PACKLANE_INLINE void cap_scores(size_t row, size_t width) {
+    const float slope = 2 * kLog2OfE / soft_cap_;
+    for (size_t key = 0; key < width; key += kWideLanes) {
+      float* scores = weights_[row] + key;
+      const WideFloats powers =
+          power_of_two(minimum(splat<WideFloats>(126), load<WideFloats>(scores) * slope));
+      store(scores, (powers - 1.0F) / (powers + 1.0F) * soft_cap_);
+    }
+  }
+
   /// Turns one row's scores into weights, and notes how much of its earlier totals is kept.
   PACKLANE_INLINE void weigh(size_t row, size_t first_key, size_t width) {
     float* weights = weights_[row];
-    for (size_t key = visible_[row] - smaller(first_key, visible_[row]); key < width; ++key) {
+    const auto in_block = [=](size_t key) { return smaller(key - smaller(first_key, key), width); };
+    for (size_t key = 0; key < in_block(visible_[row].first); ++key) {
+      weights[key] = -__builtin_inff();
+    }
+    for (size_t key = in_block(visible_[row].last); key < width; ++key) {
       weights[key] = -__builtin_inff();
     }
     auto peaks = splat<WideFloats>(peaks_[row]);
@@ -255,9 +275,11 @@ class QueryRows {
   float peaks_[kMaxQueryRows];
   float kept_[kMaxQueryRows];
   float anchor_scores_[kMaxQueryRows];
-  size_t visible_[kMaxQueryRows];
+  Range visible_[kMaxQueryRows];
   HeadShape shape_;
   bool has_anchors_;
+  /// In the units of the scores, or 0.
+  float soft_cap_;
   size_t count_ = 0;
 };
 

@@ -50,6 +50,7 @@ struct Output {
   Combine combine;
   float* y;
   size_t rows;
+  const float* scale = nullptr;
 
   /// Finishes the products of one token with the 8 rows from `row`, some of which may be padding.
   PACKLANE_INLINE void write(size_t token, size_t row, Floats products) const {
@@ -85,57 +86,95 @@ struct Output {
  private:
   template <class Vector, class Load>
   PACKLANE_INLINE Vector finish(Vector products, size_t row, size_t at, const Load& read) const {
+    if (scale != nullptr) {
+      products *= *scale;
+    }
     if (bias != nullptr) {
       products += read(bias + row);
     }
     if (combine == Combine::kAdd) {
       products += read(other + at);
-    } else if (combine == Combine::kSiluGate) {
-      const Vector gate = read(other + at);
-      products *= gate / (1.0F + power_of_two(minimum(splat<Vector>(126), gate * -kLog2OfE)));
+    } else if (combine != Combine::kNone) {
+      const bool is_gate = combine != Combine::kGelu;
+      const Vector activated = activate(is_gate ? read(other + at) : products);
+      products = is_gate ? products * activated : activated;
     }
     return products;
   }
+
+  /// Both are x times a logistic function: of x for SiLU, and of a cubic in x for GELU.
+  template <class Vector>
+  PACKLANE_INLINE Vector activate(Vector x) const {
+    constexpr float kGeluSlope = 1.59576912F;
+    Vector exponent = x * -kLog2OfE;
+    if (combine != Combine::kSiluGate) {
+      exponent *= x * x * (0.044715F * kGeluSlope) + kGeluSlope;
+    }
+    return x / (1.0F + power_of_two(minimum(splat<Vector>(126), exponent)));
+  }
 };
 
-/// One row of the input of a product, seen through an optional RMS norm.
+/// A row seen through an optional RMS norm, or with a bias through a layer norm.
 class InputRow {
  public:
-  InputRow(const float* x, const float* norm, float epsilon, size_t columns) : x_(x), norm_(norm) {
+  InputRow(const float* x, const float* norm, float epsilon, size_t columns,
+           const float* bias = nullptr)
+      : x_(x), norm_(norm), bias_(bias) {
     if (norm == nullptr) {
       return;
     }
+    if (bias != nullptr) {
+      mean_ = mean_of(columns,
+                      [](Floats values, Floats /*ones*/, Floats sums) { return sums + values; });
+    }
+    const float variance = mean_of(columns, [this](Floats values, Floats ones, Floats sums) {
+      const Floats centred = values - ones * mean_;
+      return multiply_add(centred, centred, sums);
+    });
+    factor_ = 1.0F / square_root(variance + epsilon);
+  }
+
+  [[nodiscard]] PACKLANE_INLINE Floats vector_at(size_t column) const {
+    return read<Floats>(column);
+  }
+
+  [[nodiscard]] PACKLANE_INLINE float at(size_t column) const { return read<float>(column); }
+
+ private:
+  template <class Values>
+  [[nodiscard]] PACKLANE_INLINE Values read(size_t column) const {
+    const auto values = load<Values>(x_ + column);
+    if (norm_ == nullptr) {
+      return values;
+    }
+    const Values scaled = (values - mean_) * factor_ * load<Values>(norm_ + column);
+    return bias_ == nullptr ? scaled : scaled + load<Values>(bias_ + column);
+  }
+
+  /// `add` takes values, ones, and the sums so far. Beyond the row's end, the first two are zero.
+  template <class Add>
+  [[nodiscard]] PACKLANE_INLINE float mean_of(size_t columns, const Add& add) const {
+    constexpr float kOnes[kLanes] = {1, 1, 1, 1, 1, 1, 1, 1};
     // Four chains hide the latency of the sum.
-    Floats squares[4] = {};
+    Floats sums[4] = {};
     size_t column = 0;
     for (; column + 4 * kLanes <= columns; column += 4 * kLanes) {
       PACKLANE_UNROLL
       for (size_t i = 0; i < 4; ++i) {
-        const auto values = load<Floats>(x + column + i * kLanes);
-        squares[i] = multiply_add(values, values, squares[i]);
+        sums[i] = add(load<Floats>(x_ + column + i * kLanes), splat(1), sums[i]);
       }
     }
     for (; column < columns; column += kLanes) {
-      const Floats values = load_first(x + column, columns - column);
-      squares[0] = multiply_add(values, values, squares[0]);
+      const size_t left = columns - column;
+      sums[0] = add(load_first(x_ + column, left), load_first(kOnes, left), sums[0]);
     }
-    const float mean = sum_of_lanes((squares[0] + squares[1]) + (squares[2] + squares[3])) /
-                       static_cast<float>(columns);
-    factor_ = 1.0F / square_root(mean + epsilon);
+    return sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3])) / static_cast<float>(columns);
   }
 
-  [[nodiscard]] PACKLANE_INLINE Floats vector_at(size_t column) const {
-    const auto values = load<Floats>(x_ + column);
-    return norm_ == nullptr ? values : values * factor_ * load<Floats>(norm_ + column);
-  }
-
-  [[nodiscard]] float at(size_t column) const {
-    return norm_ == nullptr ? x_[column] : x_[column] * factor_ * norm_[column];
-  }
-
- private:
   const float* x_;
   const float* norm_;
+  const float* bias_;
+  float mean_ = 0;
   float factor_ = 1.0F;
 };
 

@@ -13,6 +13,15 @@ double number_or_nan(const MetadataValue& value) {
   return as_number(value).value_or(std::numeric_limits<double>::quiet_NaN());
 }
 
+template <class Element>
+std::optional<std::vector<double>> numbers_in(const MetadataValue* value) {
+  const auto* array = std::get_if<std::vector<Element>>(value);
+  if (array == nullptr) {
+    return std::nullopt;
+  }
+  return std::vector<double>(array->begin(), array->end());
+}
+
 }  // namespace
 
 int64_t Keys::count(std::string_view name, int64_t limit, std::optional<int64_t> fallback) {
@@ -25,6 +34,11 @@ int64_t Keys::count(std::string_view name, int64_t limit, std::optional<int64_t>
     return static_cast<int64_t>(found);
   }
   refuse(name, text("it must be one whole number from 1 to ", limit));
+}
+
+int64_t Keys::count_or_zero(std::string_view name, int64_t limit, int64_t fallback) {
+  const MetadataValue* value = read(name);
+  return value != nullptr && as_number(*value) == 0 ? 0 : count(name, limit, fallback);
 }
 
 double Keys::number(std::string_view name, std::optional<double> fallback) {
@@ -50,8 +64,29 @@ std::string Keys::word(std::string_view name, std::string_view fallback) {
   refuse(name, "it must be a string");
 }
 
+std::vector<double> Keys::per_layer(std::string_view name, size_t layers) {
+  const MetadataValue* value = find(name);
+  for (const auto& numbers :
+       {numbers_in<bool>(value), numbers_in<int64_t>(value), numbers_in<double>(value)}) {
+    if (numbers) {
+      read(name);
+      if (numbers->size() != layers) {
+        refuse(name, text("it must have one element for each of the ", layers, " layers"));
+      }
+      return *numbers;
+    }
+  }
+  return {};
+}
+
 void Keys::ignore(std::string_view name) {
   read(name);
+}
+
+void Keys::ignore_if(std::string_view name, double value) {
+  if (const MetadataValue* found = find(name); found != nullptr && as_number(*found) == value) {
+    read(name);
+  }
 }
 
 void Keys::require(std::string_view name, double value, std::string_view otherwise) {
@@ -67,6 +102,10 @@ void Keys::refuse(std::string_view name, std::string_view cause) const {
        entry == metadata_.end() ? "missing" : describe(entry->second), ": ", cause);
 }
 
+bool Keys::is_unread(std::string_view name) const {
+  return find(name) != nullptr && !read_.contains(text(prefix_, name));
+}
+
 void Keys::refuse_unread() const {
   for (const auto& [key, value] : metadata_) {
     if (key.starts_with(prefix_) && !read_.contains(key)) {
@@ -75,13 +114,14 @@ void Keys::refuse_unread() const {
   }
 }
 
-const MetadataValue* Keys::read(std::string_view name) {
+const MetadataValue* Keys::find(std::string_view name) const {
   const auto entry = metadata_.find(text(prefix_, name));
-  if (entry == metadata_.end()) {
-    return nullptr;
-  }
-  read_.insert(entry->first);
-  return &entry->second;
+  return entry == metadata_.end() ? nullptr : &entry->second;
+}
+
+const MetadataValue* Keys::read(std::string_view name) {
+  read_.insert(text(prefix_, name));
+  return find(name);
 }
 
 }  // namespace packlane::models

@@ -4,6 +4,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "packlane/base/metadata.h"
 
@@ -18,21 +19,31 @@ class Keys {
 
   /// A whole number from 1 to `limit`.
   int64_t count(std::string_view name, int64_t limit, std::optional<int64_t> fallback = {});
+  /// The same from 0.
+  int64_t count_or_zero(std::string_view name, int64_t limit, int64_t fallback);
   /// A number that is not negative and fits an f32.
   double number(std::string_view name, std::optional<double> fallback = {});
   std::string word(std::string_view name, std::string_view fallback);
+  /// An array of numbers or booleans, one for each layer. If the key is absent or no array, it is
+  /// left unread and the result is empty.
+  std::vector<double> per_layer(std::string_view name, size_t layers);
 
   /// Accepts a key whose value cannot change the result.
   void ignore(std::string_view name);
+  /// The same for a key that has this value. With another, it is left as it was.
+  void ignore_if(std::string_view name, double value);
   /// Accepts a key only if it is absent or has this value. `otherwise` ends the error.
   void require(std::string_view name, double value, std::string_view otherwise);
 
   /// Throws "key 'llama.block_count' is 0: " and then the cause.
   [[noreturn]] void refuse(std::string_view name, std::string_view cause) const;
+  [[nodiscard]] bool is_unread(std::string_view name) const;
   void refuse_unread() const;
 
  private:
   /// Null if the key is absent.
+  [[nodiscard]] const MetadataValue* find(std::string_view name) const;
+  /// The same, and notes that the key was read.
   const MetadataValue* read(std::string_view name);
 
   const Metadata& metadata_;

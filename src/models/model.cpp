@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "models/families.h"
+#include "models/transformer.h"
 
 namespace packlane {
 namespace {
@@ -15,6 +16,15 @@ struct ModelFamily {
 
 constexpr std::array kModelFamilies = {
     ModelFamily{"llama", models::describe_llama},
+    ModelFamily{"qwen2", models::describe_qwen2},
+    ModelFamily{"qwen3", models::describe_qwen3},
+    ModelFamily{"qwen3moe", models::describe_qwen3moe},
+    ModelFamily{"gemma2", models::describe_gemma2},
+    ModelFamily{"gemma3", models::describe_gemma3},
+    ModelFamily{"phi3", models::describe_phi3},
+    ModelFamily{"granite", models::describe_granite},
+    ModelFamily{"smollm3", models::describe_smollm3},
+    ModelFamily{"gpt2", models::describe_gpt2},
 };
 
 const ModelFamily& family_of(const Metadata& metadata) {
@@ -31,7 +41,7 @@ const ModelFamily& family_of(const Metadata& metadata) {
     known.push_back(family.architecture);
   }
   fail("architecture ", describe(entry->second), " is not supported; the supported ones are ",
-       join(known));
+       join(known), ", and bert for embeddings");
 }
 
 /// Such files hold transformed weights, which are right only if activations are transformed too.
@@ -51,10 +61,12 @@ std::unique_ptr<Decoder> checked_decoder(const ModelSource& source) {
   // Keys go first: one that is not supported explains more than the odd tensors that come with it.
   models::Keys keys(*source.metadata, architecture);
   const models::TransformerDescription description = family.describe(keys);
+  models::accept_idle_keys(keys, description);
   keys.refuse_unread();
 
   models::Weights weights(source);
-  std::unique_ptr<Decoder> decoder = models::make_transformer(architecture, description, weights);
+  std::unique_ptr<Decoder> decoder =
+      models::make_transformer(architecture, description, weights, source.context);
   weights.refuse_untaken();
   return decoder;
 }

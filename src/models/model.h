@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,8 @@ struct ModelSource {
   std::vector<std::string> tensor_names;
   /// Called once for each tensor. Loading looks only at the spec of what it gives.
   std::function<Tensor(const std::string&)> weight;
+  /// The context that the user asked for, if any. A model that cannot have one so long is refused.
+  std::optional<int64_t> context;
 };
 
 struct DecoderShape {

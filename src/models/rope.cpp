@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <vector>
 
 #include "packlane/tensor/ops.h"
 
@@ -41,55 +42,88 @@ void require_usual_yarn_constants(Keys& keys) {
   keys.require("rope.scaling.yarn_ext_factor", 1, kCause);
   keys.require("rope.scaling.yarn_attn_factor", 1, kCause);
   keys.require("rope.scaling.yarn_log_multiplier", 0, kCause);
+  keys.require("rope.scaling.yarn_truncate", 1, kCause);
+}
+
+/// For each pair, radians a position.
+Tensor frequencies_of(const RopeSettings& settings) {
+  const std::vector<double> shares =
+      settings.is_yarn
+          ? yarn_shares(settings.rotated_size, settings.base, settings.original_context)
+          : std::vector<double>(settings.rotated_size / 2, 1);
+  std::vector<float> frequencies;
+  for (size_t pair = 0; pair < shares.size(); ++pair) {
+    const double unscaled =
+        std::pow(settings.base, -static_cast<double>(pair) / static_cast<double>(shares.size()));
+    frequencies.push_back(
+        static_cast<float>(unscaled * (1 - shares[pair] + shares[pair] / settings.factor)));
+  }
+  return {{std::ssize(frequencies)}, frequencies};
 }
 
 }  // namespace
 
-RopeSettings read_rope_settings(Keys& keys, int64_t rotated_size, int64_t trained_context) {
-  const std::string type = keys.word("rope.scaling.type", "linear");
-  if (type != "none" && type != "linear" && type != "yarn") {
-    keys.refuse("rope.scaling.type", "only none, linear and yarn are supported");
-  }
-  const double base = keys.number("rope.freq_base", 10000);
+double read_rope_base(Keys& keys, std::string_view name, double fallback) {
+  const double base = keys.number(name, fallback);
   if (base <= 1) {
-    keys.refuse("rope.freq_base", "it must be above 1");
+    keys.refuse(name, "it must be above 1");
+  }
+  return base;
+}
+
+RopeSettings read_rope_settings(Keys& keys, RopePairs pairs, int64_t head_size,
+                                int64_t trained_context) {
+  const std::string type = keys.word("rope.scaling.type", "linear");
+  if (type != "none" && type != "linear" && type != "yarn" && type != "longrope") {
+    keys.refuse("rope.scaling.type", "only none, linear, yarn and longrope are supported");
+  }
+  const int64_t rotated_size = keys.count("rope.dimension_count", head_size, head_size);
+  if (rotated_size % 2 != 0) {
+    keys.refuse("rope.dimension_count", "it must be even");
   }
   const double factor = read_scaling_factor(keys);
   const double original_context = keys.number("rope.scaling.original_context_length", 0);
-  keys.ignore("rope.scaling.finetuned");
   require_usual_yarn_constants(keys);
-
-  RopeSettings settings;
-  settings.magnitude = keys.number("rope.scaling.attn_factor", 1);
-  std::vector<double> shares(rotated_size / 2, type == "none" ? 0 : 1);
-  if (type == "yarn") {
-    shares =
-        yarn_shares(rotated_size, base,
-                    original_context > 0 ? original_context : static_cast<double>(trained_context));
-    settings.magnitude *= 1 + 0.1 * std::log(std::max(factor, 1.0));
-  }
-  for (size_t pair = 0; pair < shares.size(); ++pair) {
-    const double unscaled =
-        std::pow(base, -static_cast<double>(pair) / static_cast<double>(shares.size()));
-    settings.frequencies.push_back(
-        static_cast<float>(unscaled * (1 - shares[pair] + shares[pair] / factor)));
-  }
-  return settings;
+  return {.pairs = pairs,
+          .rotated_size = rotated_size,
+          .base = read_rope_base(keys, "rope.freq_base", 10000),
+          .factor = type == "none" ? 1 : factor,
+          .is_yarn = type == "yarn",
+          .original_context =
+              original_context > 0 ? original_context : static_cast<double>(trained_context),
+          .attention_factor = keys.number("rope.scaling.attn_factor", 1)};
 }
 
-Rope::Rope(const RopeSettings& settings, Weights& weights)
-    : frequencies_({std::ssize(settings.frequencies)}, settings.frequencies),
-      divisors_(weights.take_if_present("rope_freqs.weight", frequencies_.shape())),
-      magnitude_(settings.magnitude),
-      pairs_halves_(settings.pairs_halves) {}
+Rope::Rope(Weights& weights, int64_t rotated_size)
+    : divisors_(weights.take_if_present("rope_freqs.weight", {rotated_size / 2})) {
+  if (!divisors_) {
+    short_divisors_ = weights.take_if_present("rope_factors_short.weight", {rotated_size / 2});
+    long_divisors_ = weights.take_if_present("rope_factors_long.weight", {rotated_size / 2});
+  }
+}
 
-RotaryAngles Rope::angles(int64_t rows, const Tensor& span) const {
-  const Tensor positions = cast(iota(rows) + slice(span, 0, 0, 1), DType::kF32);
+Tensor Rope::divided(const Tensor& frequencies, bool is_long) const {
+  const auto divided_by = [&frequencies](const std::optional<Tensor>& divisors) {
+    return divisors ? frequencies / cast(*divisors, DType::kF32) : frequencies;
+  };
+  if (!short_divisors_ && !long_divisors_) {
+    return divided_by(divisors_);
+  }
+  // The graph reads both tensors, since modules for different contexts share one archive.
+  const Tensor both = concat({divided_by(short_divisors_), divided_by(long_divisors_)}, 0);
+  const int64_t start = is_long ? frequencies.size(0) : 0;
+  return slice(both, 0, start, start + frequencies.size(0));
+}
+
+RotaryAngles Rope::angles(const RopeSettings& settings, const Tensor& positions,
+                          int64_t context) const {
   const Tensor frequencies =
-      divisors_ ? frequencies_ / cast(*divisors_, DType::kF32) : frequencies_;
-  const Tensor radians = unsqueeze(positions, 1) * frequencies;
-  const auto scaled = [this](const Tensor& x) { return magnitude_ == 1 ? x : x * magnitude_; };
-  return {scaled(cos(radians)), scaled(sin(radians)), pairs_halves_};
+      divided(frequencies_of(settings), static_cast<double>(context) > settings.original_context);
+  const Tensor radians = unsqueeze(cast(positions, DType::kF32), 1) * frequencies;
+  const double yarn_gain = 1 + 0.1 * std::log(std::max(settings.factor, 1.0));
+  const double magnitude = settings.attention_factor * (settings.is_yarn ? yarn_gain : 1);
+  const auto scaled = [magnitude](const Tensor& x) { return magnitude == 1 ? x : x * magnitude; };
+  return {scaled(cos(radians)), scaled(sin(radians)), settings.pairs == RopePairs::kHalves};
 }
 
 }  // namespace packlane::models

@@ -2,38 +2,51 @@
 #pragma once
 
 #include <optional>
-#include <vector>
 
 #include "models/keys.h"
 #include "models/weights.h"
 
 namespace packlane::models {
 
+/// Whether an element rotates with its neighbour, or with the one half the rotated size on.
+enum class RopePairs : uint8_t { kAdjacent, kHalves };
+
 /// What the keys under "rope." say.
 struct RopeSettings {
-  /// For each pair, radians a position.
-  std::vector<float> frequencies;
-  /// Multiplies the sines and cosines.
-  double magnitude = 1;
-  /// As in RotaryAngles. The architecture decides it, not a key.
-  bool pairs_halves = false;
+  RopePairs pairs = RopePairs::kAdjacent;
+  /// How many elements of a head rotate.
+  int64_t rotated_size = 0;
+  double base = 0;
+  /// Divides all frequencies, or with YaRN the low ones.
+  double factor = 1;
+  bool is_yarn = false;
+  double original_context = 0;
+  /// Multiplies the sines and cosines, on top of what YaRN does.
+  double attention_factor = 1;
 };
 
-RopeSettings read_rope_settings(Keys& keys, int64_t rotated_size, int64_t trained_context);
+RopeSettings read_rope_settings(Keys& keys, RopePairs pairs, int64_t head_size,
+                                int64_t trained_context);
 
+double read_rope_base(Keys& keys, std::string_view name, double fallback);
+
+/// Holds the tensors that divide each frequency, if the model has any.
 class Rope {
  public:
-  Rope(const RopeSettings& settings, Weights& weights);
+  Rope(Weights& weights, int64_t rotated_size);
 
-  /// For `rows` positions, from the first of the span.
-  [[nodiscard]] RotaryAngles angles(int64_t rows, const Tensor& span) const;
+  /// For i32 [rows] positions in a cache of `context`.
+  [[nodiscard]] RotaryAngles angles(const RopeSettings& settings, const Tensor& positions,
+                                    int64_t context) const;
 
  private:
-  Tensor frequencies_;
-  /// One for each frequency. Llama 3.1 stores its scaling this way.
+  [[nodiscard]] Tensor divided(const Tensor& frequencies, bool is_long) const;
+
+  /// Llama 3.1 stores its scaling this way.
   std::optional<Tensor> divisors_;
-  double magnitude_;
-  bool pairs_halves_;
+  /// LongRoPE's, for a cache within the original context and for a longer one.
+  std::optional<Tensor> short_divisors_;
+  std::optional<Tensor> long_divisors_;
 };
 
 }  // namespace packlane::models

@@ -1,37 +1,86 @@
 #include "models/transformer.h"
 
-#include <cmath>
+#include <functional>
 
 #include "base/text.h"
-#include "models/limits.h"
 #include "packlane/tensor/layers.h"
 
 namespace packlane::models {
 namespace {
 
+using Block = std::function<Tensor(const Tensor&)>;
+
+Tensor scaled_by(const Tensor& x, double factor) {
+  return factor == 1 ? x : x * factor;
+}
+
+/// Adds a block's output to the residual stream.
+class Residual {
+ public:
+  Residual(const TransformerDescription& model, Weights& weights, const std::string& norm_stem)
+      : scale_(model.residual_scale) {
+    if (model.has_post_norms) {
+      norm_.emplace(weights, norm_stem, model.width, model.norm);
+    }
+  }
+
+  Tensor operator()(const Tensor& stream, const Tensor& output) const {
+    return stream + scaled_by(norm_ ? (*norm_)(output) : output, scale_);
+  }
+
+ private:
+  std::optional<Norm> norm_;
+  double scale_;
+};
+
 struct TransformerLayer {
   /// All that follows the attention.
   [[nodiscard]] Tensor finish(const Tensor& input, const Tensor& attended) const {
-    const Tensor x = input + attention.project(attended);
-    return x + feed_forward(feed_forward_norm(x));
+    const Tensor x = after_attention(input, attention.project(attended));
+    return after_feed_forward(x, feed_forward(feed_forward_norm(x)));
   }
 
-  RmsNorm attention_norm;
+  LayerDescription description;
+  Norm attention_norm;
   SelfAttention attention;
-  RmsNorm feed_forward_norm;
-  GatedFeedForward feed_forward;
+  Residual after_attention;
+  Norm feed_forward_norm;
+  Block feed_forward;
+  Residual after_feed_forward;
 };
+
+Block take_feed_forward(const TransformerDescription& model, Weights& weights,
+                        const std::string& prefix) {
+  if (!model.experts) {
+    return FeedForward(weights, prefix, model.width, model.feed_forward);
+  }
+  ExpertFeedForward experts(weights, prefix, model.width, *model.experts);
+  if (model.shared_expert_width == 0) {
+    return experts;
+  }
+  const FeedForward shared(weights, prefix, model.width, {model.shared_expert_width, silu},
+                           "_shexp");
+  return [experts, shared](const Tensor& x) {
+    const Tensor chosen = experts(x);
+    return chosen + shared(x);
+  };
+}
 
 std::vector<TransformerLayer> take_layers(const TransformerDescription& model, Weights& weights) {
   std::vector<TransformerLayer> layers;
-  layers.reserve(model.layers);
-  for (int64_t index = 0; index < model.layers; ++index) {
-    const std::string prefix = text("blk.", index, ".");
+  layers.reserve(model.layers.size());
+  for (const LayerDescription& layer : model.layers) {
+    const std::string prefix = text("blk.", layers.size(), ".");
+    AttentionSettings attention = model.attention;
+    attention.options.window = layer.window;
     layers.push_back({
-        RmsNorm(weights, prefix + "attn_norm", model.width, model.norm_epsilon),
-        SelfAttention(weights, prefix, model.width, model.attention),
-        RmsNorm(weights, prefix + "ffn_norm", model.width, model.norm_epsilon),
-        GatedFeedForward(weights, prefix, model.width, model.feed_forward_width, model.activation),
+        layer,
+        Norm(weights, prefix + "attn_norm", model.width, model.norm),
+        SelfAttention(weights, prefix, model.width, attention),
+        Residual(model, weights, prefix + "post_attention_norm"),
+        Norm(weights, prefix + "ffn_norm", model.width, model.norm),
+        take_feed_forward(model, weights, prefix),
+        Residual(model, weights, prefix + "post_ffw_norm"),
     });
   }
   return layers;
@@ -41,19 +90,26 @@ class Transformer final : public Decoder {
  public:
   Transformer(const std::string& architecture, const TransformerDescription& model,
               Weights& weights)
-      : embedding_(weights.take_token_table("token_embd.weight", model.width)),
-        rope_(model.rope, weights),
+      : model_(model),
+        embedding_(weights.take_token_table("token_embd.weight", model.width)),
         layers_(take_layers(model, weights)),
-        output_norm_(weights, "output_norm", model.width, model.norm_epsilon),
-        head_(weights.take_if_present("output.weight", embedding_.shape()).value_or(embedding_)),
+        output_norm_(weights, "output_norm", model.width, model.norm),
+        head_(weights.take_if_present("output.weight", embedding_.shape()).value_or(embedding_),
+              weights, "output"),
         shape_{.architecture = architecture,
-               .layers = model.layers,
+               .layers = std::ssize(model.layers),
                .width = model.width,
                .kv_heads = model.attention.kv_heads,
                .head_size = model.attention.head_size,
                .vocabulary = embedding_.size(0),
                .trained_context = model.trained_context,
-               .hidden_widths = {model.width, model.attention.heads * model.attention.head_size}} {}
+               .hidden_widths = {model.width, model.attention.heads * model.attention.head_size}} {
+    if (model.rope) {
+      rope_.emplace(weights, model.rope->rotated_size);
+    } else {
+      position_table_ = weights.take("position_embd.weight", {model.trained_context, model.width});
+    }
+  }
 
   [[nodiscard]] const DecoderShape& shape() const override { return shape_; }
 
@@ -62,12 +118,22 @@ class Transformer final : public Decoder {
     if (caches.size() != layers_.size()) {
       fail("a model of ", layers_.size(), " layers cannot run with ", caches.size(), " caches");
     }
-    Tensor x = gather(embedding_, valid_rows(tokens, span));
-    const RotaryAngles angles = rope_.angles(tokens.size(0), span);
+    Tensor x = scaled_by(gather(embedding_, valid_rows(tokens, span)), model_.embedding_scale);
+    const Tensor rows = iota(tokens.size(0));
+    const Tensor positions = rows + slice(span, 0, 0, 1);
+    if (position_table_) {
+      x = x + gather(*position_table_, valid_rows(positions, span));
+    }
+    const int64_t context = caches[0].keys.size(1);
+    const std::optional<RotaryAngles> angles = angles_of(model_.rope, positions, context);
+    const std::optional<RotaryAngles> window_angles =
+        angles_of(model_.window_rope, positions, context);
     for (size_t index = 0;; ++index) {
       const TransformerLayer& layer = layers_[index];
-      const Tensor attended =
-          layer.attention.attend(layer.attention_norm(x), angles, span, caches[index]);
+      const auto& own_angles = layer.description.window > 0 ? window_angles : angles;
+      const Tensor attended = layer.attention.attend(
+          layer.attention_norm(x), layer.description.rotates ? own_angles : std::nullopt, span,
+          caches[index]);
       if (index + 1 == layers_.size()) {
         return {x, attended};
       }
@@ -76,54 +142,40 @@ class Transformer final : public Decoder {
   }
 
   [[nodiscard]] Tensor logits(const Tensors& hidden) const override {
-    return linear(output_norm_(layers_.back().finish(hidden[0], hidden[1])), head_);
+    const Tensor scores = head_(output_norm_(layers_.back().finish(hidden[0], hidden[1])));
+    return soft_capped(scaled_by(scores, model_.logit_scale), model_.logit_soft_cap);
   }
 
  private:
+  [[nodiscard]] std::optional<RotaryAngles> angles_of(const std::optional<RopeSettings>& settings,
+                                                      const Tensor& positions,
+                                                      int64_t context) const {
+    if (!settings || !rope_) {
+      return std::nullopt;
+    }
+    return rope_->angles(*settings, positions, context);
+  }
+
+  TransformerDescription model_;
   Tensor embedding_;
-  Rope rope_;
+  std::optional<Tensor> position_table_;
+  std::optional<Rope> rope_;
   std::vector<TransformerLayer> layers_;
-  RmsNorm output_norm_;
-  /// The embedding again if the model has no head of its own.
-  Tensor head_;
+  Norm output_norm_;
+  /// Its weight is the embedding again if the model has no head of its own.
+  Projection head_;
   DecoderShape shape_;
 };
 
-AttentionSettings read_attention_settings(Keys& keys, int64_t width) {
-  const int64_t heads = keys.count("attention.head_count", kMaxHeads);
-  const int64_t kv_heads = keys.count("attention.head_count_kv", kMaxHeads, heads);
-  if (heads % kv_heads != 0) {
-    keys.refuse("attention.head_count_kv", text("it must divide the ", heads, " heads"));
-  }
-  const int64_t head_size = keys.count("attention.key_length", kMaxHeadSize, width / heads);
-  if (head_size == 0 || head_size > kMaxHeadSize || head_size % 2 != 0) {
-    keys.refuse("attention.key_length",
-                text("heads must have an even size from 2 to ", kMaxHeadSize, ", not ", head_size));
-  }
-  keys.require("attention.value_length", static_cast<double>(head_size),
-               text("it must equal the size of a key, ", head_size));
-  keys.require("attention.causal", 1, "only causal attention is supported");
-  return {heads, kv_heads, head_size, 1 / std::sqrt(static_cast<double>(head_size))};
-}
-
 }  // namespace
-
-TransformerDescription read_shared_keys(Keys& keys) {
-  TransformerDescription model;
-  model.layers = keys.count("block_count", kMaxLayers);
-  model.width = keys.count("embedding_length", kMaxWidth);
-  model.feed_forward_width = keys.count("feed_forward_length", kMaxWidth);
-  model.trained_context = keys.count("context_length", kMaxContext);
-  model.norm_epsilon = keys.number("attention.layer_norm_rms_epsilon");
-  model.attention = read_attention_settings(keys, model.width);
-  // The embedding's rows say the same.
-  keys.ignore("vocab_size");
-  return model;
-}
 
 std::unique_ptr<Decoder> make_transformer(const std::string& architecture,
                                           const TransformerDescription& description,
-                                          Weights& weights) {
+                                          Weights& weights, std::optional<int64_t> context) {
+  if (!description.rope && context && *context > description.trained_context) {
+    fail("a context of ", *context, " tokens is longer than the ", description.trained_context,
+         " positions of tensor 'position_embd.weight'");
+  }
   return std::make_unique<Transformer>(architecture, description, weights);
 }
 

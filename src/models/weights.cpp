@@ -15,7 +15,7 @@ Tensor Weights::take(const std::string& name, const Shape& shape) {
 }
 
 std::optional<Tensor> Weights::take_if_present(const std::string& name, const Shape& shape) {
-  if (!untaken_.contains(name)) {
+  if (!has(name)) {
     return std::nullopt;
   }
   return take(name, shape);

@@ -14,6 +14,7 @@ class Weights {
   explicit Weights(const ModelSource& source)
       : source_(source), untaken_(source.tensor_names.begin(), source.tensor_names.end()) {}
 
+  [[nodiscard]] bool has(const std::string& name) const { return untaken_.contains(name); }
   Tensor take(const std::string& name, const Shape& shape);
   std::optional<Tensor> take_if_present(const std::string& name, const Shape& shape);
   /// [vocabulary, width]. It has a row for each token if the file lists them.

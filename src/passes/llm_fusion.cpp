@@ -5,6 +5,7 @@
 #include <map>
 #include <tuple>
 
+#include "kernels/abi.h"
 #include "packlane/passes/passes.h"
 #include "passes/expert_fusion.h"
 #include "tensor/builtin_ops.h"
@@ -21,9 +22,11 @@ class Fusion {
   explicit Fusion(Graph& graph) : graph_(graph) {}
 
   void run() {
-    for (const auto rule : {&Fusion::make_linear, &Fusion::fold_bias, &Fusion::fold_gate,
-                            &Fusion::fold_residual, &Fusion::fold_norm, &Fusion::join_siblings,
-                            &Fusion::fold_rotary, &Fusion::pass_span_on}) {
+    for (const auto rule :
+         {&Fusion::make_linear, &Fusion::fold_scale, &Fusion::fold_bias, &Fusion::fold_split,
+          &Fusion::fold_gate, &Fusion::fold_gelu, &Fusion::fold_post_norm, &Fusion::fold_residual,
+          &Fusion::fold_norm, &Fusion::join_siblings, &Fusion::fold_rotary,
+          &Fusion::fold_head_norms, &Fusion::pass_span_on}) {
       uses_ = graph_.use_counts();
       for (NodeId id = 0; id < graph_.nodes.size(); ++id) {
         (this->*rule)(id);
@@ -43,13 +46,30 @@ class Fusion {
     return Linear::parse(graph_.nodes[id].inputs, graph_.nodes[id].attributes);
   }
 
-  /// The product that gives this value, if only one op reads it and it has no residual yet.
+  /// Whether the op gives one product, to which a residual could still be added.
+  static bool is_open(const Linear& linear) {
+    return linear.weights.size() == 1 && linear.parts.empty() && !linear.gelu && !linear.residual;
+  }
+
+  /// The open product that gives this value, if only one op reads it.
   [[nodiscard]] std::optional<Linear> open_product(Value value) const {
     if (producer(value).op != &kLinearOp || uses_[value.node] != 1) {
       return std::nullopt;
     }
     const Linear linear = parse(value.node);
-    return linear.weights.size() == 1 && !linear.residual ? std::optional(linear) : std::nullopt;
+    return is_open(linear) ? std::optional(linear) : std::nullopt;
+  }
+
+  /// The same, if no norm follows the product yet.
+  [[nodiscard]] std::optional<Linear> bare_product(Value value) const {
+    const std::optional<Linear> linear = open_product(value);
+    return linear && !linear->post_norm ? linear : std::nullopt;
+  }
+
+  /// The bare product that a node of this op takes as its first operand.
+  [[nodiscard]] std::optional<Linear> product_under(NodeId id, const Op& op) const {
+    const Node& node = graph_.nodes[id];
+    return node.op == &op ? bare_product(node.inputs[0]) : std::nullopt;
   }
 
   void rewrite(NodeId id, const Op& op, const Linear& linear) {
@@ -75,13 +95,29 @@ class Fusion {
     }
     const TensorSpec& weight = graph_.spec(node.inputs[1]);
     if (weight.rank() == 2 && weight.tensor_encoding()) {
-      rewrite(id, kLinearOp, {node.inputs[0], {node.inputs[1]}, {std::nullopt}});
+      Linear linear = {node.inputs[0]};
+      linear.add_weight(node.inputs[1]);
+      rewrite(id, kLinearOp, linear);
     }
+  }
+
+  void fold_scale(NodeId id) {
+    match_either_way(id, kMultiplyOp, [&](Value product, Value scale) {
+      std::optional<Linear> linear = bare_product(product);
+      if (!linear || linear->scales[0] || linear->biases[0] ||
+          element_count(graph_.spec(scale).shape) != 1 ||
+          graph_.spec({id}).shape != graph_.spec(product).shape) {
+        return false;
+      }
+      linear->scales[0] = scale;
+      rewrite(id, kLinearOp, *linear);
+      return true;
+    });
   }
 
   void fold_bias(NodeId id) {
     match_either_way(id, kAddOp, [&](Value product, Value bias) {
-      std::optional<Linear> linear = open_product(product);
+      std::optional<Linear> linear = bare_product(product);
       if (!linear || linear->biases[0] ||
           graph_.spec(bias).shape != Shape{graph_.spec(product).shape.back()}) {
         return false;
@@ -92,22 +128,67 @@ class Fusion {
     });
   }
 
+  void fold_split(NodeId id) {
+    std::optional<Linear> linear = product_under(id, kSplitOp);
+    if (!linear) {
+      return;
+    }
+    // A kernel takes each part for a weight of its own, so it must start a tile and need no
+    // trailer.
+    const TensorEncoding encoding = graph_.spec(linear->weights[0]).stored_encoding();
+    const int64_t step = encoding.is_per_element() ? 1 : kernels::kTileRows;
+    linear->parts = graph_.nodes[id].attributes.list("widths");
+    if (encoding.trailer_bytes() == 0 &&
+        std::ranges::all_of(linear->parts, [step](int64_t rows) { return rows % step == 0; })) {
+      rewrite(id, kLinearOp, *linear);
+    }
+  }
+
+  /// One op whose two products are these values, which nothing else reads.
+  [[nodiscard]] std::optional<Linear> product_pair(Value first, Value second) const {
+    if (first == Value{second.node, 0} && second.result == 1 && producer(first).op == &kLinearOp &&
+        uses_[first.node] == 2 && parse(first.node).parts.size() == 2) {
+      return parse(first.node);
+    }
+    std::optional<Linear> pair = bare_product(first);
+    const std::optional<Linear> other = bare_product(second);
+    if (!pair || !other || pair->x != other->x) {
+      return std::nullopt;
+    }
+    pair->add_weight(other->weights[0], other->scales[0], other->biases[0]);
+    return pair;
+  }
+
   void fold_gate(NodeId id) {
     match_either_way(id, kMultiplyOp, [&](Value activated, Value product) {
-      if (producer(activated).op != &kSiluOp || uses_[activated.node] != 1) {
+      const Node& activation = producer(activated);
+      if ((activation.op != &kSiluOp && activation.op != &kGeluTanhOp) ||
+          uses_[activated.node] != 1) {
         return false;
       }
-      std::optional<Linear> gate = open_product(producer(activated).inputs[0]);
-      const std::optional<Linear> up = open_product(product);
-      if (!gate || !up || gate->x != up->x ||
-          graph_.spec(activated).shape != graph_.spec(product).shape) {
+      std::optional<Linear> pair = product_pair(activation.inputs[0], product);
+      if (!pair || graph_.spec(activated).shape != graph_.spec(product).shape) {
         return false;
       }
-      gate->weights.push_back(up->weights[0]);
-      gate->biases.push_back(up->biases[0]);
-      rewrite(id, kGatedLinearOp, *gate);
+      pair->gelu = activation.op == &kGeluTanhOp;
+      rewrite(id, kGatedLinearOp, *pair);
       return true;
     });
+  }
+
+  void fold_gelu(NodeId id) {
+    if (std::optional<Linear> linear = product_under(id, kGeluTanhOp)) {
+      linear->gelu = true;
+      rewrite(id, kLinearOp, *linear);
+    }
+  }
+
+  void fold_post_norm(NodeId id) {
+    if (std::optional<Linear> linear = product_under(id, kRmsNormOp)) {
+      linear->post_norm = graph_.nodes[id].inputs[1];
+      linear->post_epsilon = graph_.nodes[id].attributes.number("epsilon");
+      rewrite(id, kLinearOp, *linear);
+    }
   }
 
   void fold_residual(NodeId id) {
@@ -127,9 +208,13 @@ class Fusion {
       return;
     }
     Linear linear = parse(id);
-    if (const Node& norm = producer(linear.x); norm.op == &kRmsNormOp && !linear.norm) {
+    if (const Node& norm = producer(linear.x);
+        (norm.op == &kRmsNormOp || norm.op == &kLayerNormOp) && !linear.norm) {
       linear.x = norm.inputs[0];
       linear.norm = norm.inputs[1];
+      if (norm.op == &kLayerNormOp) {
+        linear.norm_bias = norm.inputs[2];
+      }
       linear.epsilon = norm.attributes.number("epsilon");
       rewrite(id, *graph_.nodes[id].op, linear);
     }
@@ -149,26 +234,27 @@ class Fusion {
       return;
     }
     const Linear linear = parse(id);
-    const std::optional<Value> bias = linear.biases[0];
-    if (linear.weights.size() != 1 || linear.residual || linear.span ||
-        !is_fixed(linear.weights[0]) || (bias && !is_fixed(*bias))) {
+    const auto varies = [this](std::optional<Value> value) { return value && !is_fixed(*value); };
+    if (!is_open(linear) || linear.post_norm || linear.span || varies(linear.weights[0]) ||
+        varies(linear.scales[0]) || varies(linear.biases[0])) {
       return;
     }
-    NodeId& eldest = eldest_.try_emplace({linear.x, linear.norm, linear.epsilon}, id).first->second;
+    NodeId& eldest =
+        eldest_.try_emplace({linear.x, linear.norm, linear.norm_bias, linear.epsilon}, id)
+            .first->second;
     Linear joined = parse(eldest);
     if (eldest == id || joined.weights.size() == kMaxSiblings) {
       eldest = id;
       return;
     }
-    joined.weights.push_back(linear.weights[0]);
-    joined.biases.push_back(bias);
+    joined.add_weight(linear.weights[0], linear.scales[0], linear.biases[0]);
     rewrite(eldest, kLinearOp, joined);
     graph_.replace_uses({id}, {eldest, joined.weights.size() - 1});
   }
 
   void fold_rotary(NodeId id) {
     const Node& node = graph_.nodes[id];
-    if (node.op != &kAttentionOp || node.inputs.size() > kCosines) {
+    if (node.op != &kAttentionOp || node.inputs.size() > kSpan + 1) {
       return;
     }
     const Node& queries = producer(node.inputs[kQueries]);
@@ -185,6 +271,28 @@ class Fusion {
     inputs.insert(inputs.end(), {keys.inputs[1], keys.inputs[2]});
     Attributes attributes = node.attributes;
     attributes.emplace("pairs_halves", keys.attributes.at("pairs_halves"));
+    graph_.replace(id, kAttentionOp, std::move(inputs), std::move(attributes));
+  }
+
+  void fold_head_norms(NodeId id) {
+    const Node& node = graph_.nodes[id];
+    if (node.op != &kAttentionOp || node.attributes.contains("epsilon")) {
+      return;
+    }
+    const Node& queries = producer(node.inputs[kQueries]);
+    const Node& keys = producer(node.inputs[kKeys]);
+    const Shape head = {graph_.spec(node.inputs[kKeyCache]).shape[2]};
+    if (queries.op != &kHeadNormOp || keys.op != &kHeadNormOp ||
+        queries.attributes != keys.attributes || graph_.spec(queries.inputs[1]).shape != head ||
+        graph_.spec(keys.inputs[1]).shape != head) {
+      return;
+    }
+    std::vector<Value> inputs = node.inputs;
+    inputs[kQueries] = queries.inputs[0];
+    inputs[kKeys] = keys.inputs[0];
+    inputs.insert(inputs.end(), {queries.inputs[1], keys.inputs[1]});
+    Attributes attributes = node.attributes;
+    attributes.emplace("epsilon", keys.attributes.at("epsilon"));
     graph_.replace(id, kAttentionOp, std::move(inputs), std::move(attributes));
   }
 
@@ -224,9 +332,11 @@ class Fusion {
 
   Graph& graph_;
   std::vector<size_t> uses_;
-  std::map<std::tuple<Value, std::optional<Value>, double>, NodeId> eldest_;
+  std::map<std::tuple<Value, std::optional<Value>, std::optional<Value>, double>, NodeId> eldest_;
   std::map<NodeId, Value> spans_;
-  std::vector<const Op*> row_wise_ops_ = {&kAddOp, &kMultiplyOp, &kSiluOp, &kRmsNormOp, &kRotaryOp};
+  std::vector<const Op*> row_wise_ops_ = {&kAddOp,      &kMultiplyOp, &kSiluOp,
+                                          &kGeluTanhOp, &kRmsNormOp,  &kLayerNormOp,
+                                          &kHeadNormOp, &kSplitOp,    &kRotaryOp};
 };
 
 }  // namespace

@@ -8,7 +8,9 @@ namespace packlane {
 extern const Op kAddOp;
 extern const Op kMultiplyOp;
 extern const Op kSiluOp;
+extern const Op kGeluTanhOp;
 extern const Op kRmsNormOp;
+extern const Op kLayerNormOp;
 extern const Op kCastOp;
 extern const Op kTransposeOp;
 extern const Op kReshapeOp;
@@ -16,6 +18,8 @@ extern const Op kReshapeOp;
 extern const Op kMatmulOp;
 extern const Op kGatherOp;
 extern const Op kDecodeOp;
+extern const Op kSplitOp;
+extern const Op kHeadNormOp;
 extern const Op kRotaryOp;
 extern const Op kAttentionOp;
 extern const Op kValidRowsOp;

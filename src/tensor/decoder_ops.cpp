@@ -1,6 +1,8 @@
 #include "tensor/decoder_ops.h"
 
+#include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "base/text.h"
 #include "packlane/tensor/layers.h"
@@ -15,6 +17,44 @@ void require_span(const TensorSpec& span) {
   if (span.dtype != DType::kI32 || span.shape != Shape{2}) {
     fail("a span is i32[2], not ", to_string(span));
   }
+}
+
+TensorSpecs infer_split(const TensorSpecs& operands, const Attributes& attributes) {
+  const std::vector<int64_t>& widths = attributes.list("widths");
+  Shape shape = operands[0].shape;
+  if (shape.empty() || std::reduce(widths.begin(), widths.end()) != shape.back()) {
+    fail("parts of ", widths, " do not fill the last axis of ", shape);
+  }
+  TensorSpecs parts;
+  for (const int64_t width : widths) {
+    shape.back() = width;
+    parts.push_back({shape, operands[0].dtype});
+  }
+  return parts;
+}
+
+Tensors decompose_split(const Tensors& operands, const Attributes& attributes) {
+  Tensors parts;
+  int64_t start = 0;
+  for (const int64_t width : attributes.list("widths")) {
+    parts.push_back(slice(operands[0], -1, start, start + width));
+    start += width;
+  }
+  return parts;
+}
+
+TensorSpecs infer_head_norm(const TensorSpecs& operands, const Attributes& /*attributes*/) {
+  const Shape& x = operands[0].shape;
+  const Shape& weight = operands[1].shape;
+  if (x.size() != 2 || weight.size() != 1 || x[1] % weight[0] != 0) {
+    fail("a weight of shape ", weight, " does not fit the heads of ", x);
+  }
+  return {{x, DType::kF32}};
+}
+
+Tensors decompose_head_norm(const Tensors& operands, const Attributes& attributes) {
+  const Tensor heads = reshape(operands[0], {-1, operands[1].size(0)});
+  return {reshape(rms_norm(heads, operands[1], attributes.number("epsilon")), operands[0].shape())};
 }
 
 TensorSpecs infer_rotary(const TensorSpecs& operands, const Attributes& attributes) {
@@ -52,7 +92,7 @@ Tensors decompose_rotary(const Tensors& operands, const Attributes& attributes) 
   return {reshape(result, operands[0].shape())};
 }
 
-TensorSpecs infer_attention(const TensorSpecs& operands, const Attributes& /*attributes*/) {
+TensorSpecs infer_attention(const TensorSpecs& operands, const Attributes& attributes) {
   const Shape& queries = operands[kQueries].shape;
   const Shape& keys = operands[kKeys].shape;
   const Shape& cache = operands[kKeyCache].shape;
@@ -63,37 +103,77 @@ TensorSpecs infer_attention(const TensorSpecs& operands, const Attributes& /*att
     fail("queries ", queries, ", keys ", keys, " and values ", operands[kValues].shape,
          " do not fit caches ", cache, " and ", operands[kValueCache].shape);
   }
+  if (const auto options = AttentionOptions::parse(attributes);
+      options.bidirectional && options.window != 0) {
+    fail("a window needs causal attention");
+  }
   return {{queries, DType::kF32}, operands[kKeyCache], operands[kValueCache]};
 }
 
+/// The stretch of the caches that some row of a batch sees.
+struct VisibleKeys {
+  /// [kv_heads, length, head_size]
+  Tensor keys;
+  Tensor values;
+  /// Booleans [rows, 1, length].
+  Tensor mask;
+};
+
+VisibleKeys visible_keys(Tensor keys, Tensor values, int64_t rows, const Tensor& span,
+                         const AttentionOptions& options) {
+  const int64_t context = keys.size(1);
+  const bool has_window = options.window != 0 && options.window < context;
+  const auto window = static_cast<int>(options.window);
+  const Tensor position = reshape(slice(span, 0, 0, 1), {});
+  const Tensor last_valid = reshape(slice(span, 0, 1, 2), {}) + position - 1;
+  // Padding rows see what the last valid one does, so that none is left without a key.
+  Tensor last_seen = options.bidirectional ? broadcast_to(last_valid, {rows})
+                                           : minimum(iota(rows) + position, last_valid);
+  last_seen = reshape(last_seen, {rows, 1, 1});
+
+  const int64_t length = has_window ? std::min(context, options.window + rows - 1) : context;
+  Tensor positions = iota(length);
+  if (length < context) {
+    const Tensor start = clamp(position - (window - 1), 0, static_cast<int>(context - length));
+    keys = dynamic_slice(keys, 1, start, length);
+    values = dynamic_slice(values, 1, start, length);
+    positions = positions + start;
+  }
+  const Tensor mask = less_equal(positions, last_seen);
+  return {keys, values, has_window ? mask & greater(positions, last_seen - window) : mask};
+}
+
 Tensors decompose_attention(const Tensors& operands, const Attributes& attributes) {
+  const auto options = AttentionOptions::parse(attributes);
+  const auto extras = AttentionExtras<Tensor>::parse(operands, attributes);
   const int64_t rows = operands[kQueries].size(0);
   const int64_t kv_heads = operands[kKeyCache].size(0);
-  const int64_t context = operands[kKeyCache].size(1);
   const int64_t head_size = operands[kKeyCache].size(2);
-  const auto rotated = [&](const Tensor& x) {
-    if (operands.size() <= kCosines) {
-      return x;
+  const auto prepared = [&](const Tensor& x, const std::optional<Tensor>& norm) {
+    Tensor normed = norm ? head_norm(x, *norm, extras.epsilon) : x;
+    if (!extras.cosines || !extras.sines) {
+      return normed;
     }
-    return rotary(x, {operands[kCosines], operands[kSines], attributes.flag("pairs_halves")},
+    return rotary(normed, {*extras.cosines, *extras.sines, attributes.flag("pairs_halves")},
                   head_size);
   };
-  const Tensor position = reshape(slice(operands[kSpan], 0, 0, 1), {});
   const WrittenCache keys =
-      write_keys(operands[kKeyCache], rotated(operands[kKeys]), operands[kSpan]);
+      write_keys(operands[kKeyCache], prepared(operands[kKeys], extras.key_norm), operands[kSpan]);
   const WrittenCache values =
       write_values(operands[kValueCache], operands[kValues], operands[kSpan]);
+  const VisibleKeys visible =
+      visible_keys(keys.vectors, values.vectors, rows, operands[kSpan], options);
+  const int64_t length = visible.keys.size(1);
 
   // The heads that share a KV head become more rows: [kv_heads, rows * sharing, head_size].
-  Tensor queries = reshape(rotated(operands[kQueries]), {rows, kv_heads, -1});
+  Tensor queries = reshape(prepared(operands[kQueries], extras.query_norm), {rows, kv_heads, -1});
   queries = reshape(transpose(queries, {1, 0, 2}), {kv_heads, -1, head_size});
   queries = to_cache_axes(queries, keys.cache.spec());
-  Tensor scores = apply_single(kMatmulOp, {queries * attributes.number("scale"), keys.vectors},
-                               {{"transposed", 1}});
-  scores = reshape(scores, {kv_heads, rows, -1, context});
-  const Tensor is_visible = less_equal(iota(context), reshape(iota(rows) + position, {rows, 1, 1}));
-  scores = select(is_visible, scores, -std::numeric_limits<double>::infinity());
-  Tensor mixed = matmul(reshape(softmax(scores), {kv_heads, -1, context}), values.vectors);
+  Tensor scores =
+      apply_single(kMatmulOp, {queries * options.scale, visible.keys}, {{"transposed", 1}});
+  scores = soft_capped(reshape(scores, {kv_heads, rows, -1, length}), options.soft_cap);
+  scores = select(visible.mask, scores, -std::numeric_limits<double>::infinity());
+  Tensor mixed = matmul(reshape(softmax(scores), {kv_heads, -1, length}), visible.values);
   mixed = from_cache_axes(mixed, values.cache.spec());
   return {reshape(transpose(reshape(mixed, {kv_heads, rows, -1}), {1, 0, 2}), {rows, -1}),
           keys.cache, values.cache};
@@ -110,6 +190,11 @@ const Op kValidRowsOp = {
     .decompose = [](const Tensors& operands, const Attributes&) { return Tensors{operands[0]}; },
 };
 
+const Op kSplitOp = {.name = "split", .infer = infer_split, .decompose = decompose_split};
+
+const Op kHeadNormOp = {
+    .name = "head_norm", .infer = infer_head_norm, .decompose = decompose_head_norm};
+
 const Op kRotaryOp = {.name = "rotary", .infer = infer_rotary, .decompose = decompose_rotary};
 
 const Op kAttentionOp = {
@@ -124,15 +209,48 @@ Tensor valid_rows(const Tensor& x, const Tensor& span) {
   return apply_single(kValidRowsOp, {x, span});
 }
 
+Tensors split(const Tensor& x, const std::vector<int64_t>& widths) {
+  return apply_op(kSplitOp, {x}, {{"widths", widths}});
+}
+
+Tensor soft_capped(const Tensor& x, double cap) {
+  return cap == 0 ? x : tanh(x / cap) * cap;
+}
+
+Tensor head_norm(const Tensor& x, const Tensor& weight, double epsilon) {
+  return apply_single(kHeadNormOp, {x, cast(weight, DType::kF32)}, {{"epsilon", epsilon}});
+}
+
 Tensor rotary(const Tensor& x, const RotaryAngles& angles, int64_t head_size) {
   return apply_single(kRotaryOp, {x, angles.cosines, angles.sines},
                       {{"head_size", head_size}, {"pairs_halves", int64_t{angles.pairs_halves}}});
 }
 
+AttentionOptions AttentionOptions::parse(const Attributes& attributes) {
+  return {.scale = attributes.number("scale"),
+          .soft_cap = attributes.contains("soft_cap") ? attributes.number("soft_cap") : 0,
+          .window = attributes.contains("window") ? attributes.integer("window") : 0,
+          .bidirectional = attributes.flag("bidirectional")};
+}
+
+Attributes AttentionOptions::flatten() const {
+  Attributes attributes = {{"scale", scale}};
+  if (soft_cap != 0) {
+    attributes.emplace("soft_cap", soft_cap);
+  }
+  if (window != 0) {
+    attributes.emplace("window", window);
+  }
+  if (bidirectional) {
+    attributes.emplace("bidirectional", int64_t{1});
+  }
+  return attributes;
+}
+
 Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values, KvCache& cache,
-                 const Tensor& span, double scale) {
+                 const Tensor& span, const AttentionOptions& options) {
   const Tensors results = apply_op(
-      kAttentionOp, {queries, keys, values, cache.keys, cache.values, span}, {{"scale", scale}});
+      kAttentionOp, {queries, keys, values, cache.keys, cache.values, span}, options.flatten());
   cache = {results[1], results[2]};
   return results[0];
 }

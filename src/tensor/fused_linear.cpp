@@ -6,6 +6,7 @@
 #include "packlane/tensor/layers.h"
 #include "tensor/arrays.h"
 #include "tensor/builtin_ops.h"
+#include "tensor/decoder_ops.h"
 
 namespace packlane {
 namespace {
@@ -16,23 +17,49 @@ TensorSpecs infer_linear(const TensorSpecs& operands, const Attributes& attribut
   for (const TensorSpec& weight : parsed.weights) {
     results.push_back(kMatmulOp.infer({parsed.x, weight}, {{"transposed", 1}})[0]);
   }
-  return results;
+  return parsed.parts.empty() ? results : kSplitOp.infer(results, {{"widths", parsed.parts}});
+}
+
+Tensors products_of(const LinearOperands<Tensor>& linear) {
+  Tensor x = linear.x;
+  if (linear.norm) {
+    x = linear.norm_bias ? layer_norm(x, *linear.norm, *linear.norm_bias, linear.epsilon)
+                         : rms_norm(x, *linear.norm, linear.epsilon);
+  }
+  Tensors products;
+  for (size_t i = 0; i < linear.weights.size(); ++i) {
+    Tensor y = apply_single(kMatmulOp, {x, linear.weights[i]}, {{"transposed", 1}});
+    if (const std::optional<Tensor>& scale = linear.scales[i]) {
+      y = y * *scale;
+    }
+    if (const std::optional<Tensor>& bias = linear.biases[i]) {
+      y = y + *bias;
+    }
+    products.push_back(y);
+  }
+  return linear.parts.empty() ? products : split(products[0], linear.parts);
 }
 
 Tensors decompose_linear(const Tensors& operands, const Attributes& attributes) {
-  const auto parsed = LinearOperands<Tensor>::parse(operands, attributes);
-  const Tensor x = parsed.norm ? rms_norm(parsed.x, *parsed.norm, parsed.epsilon) : parsed.x;
-  Tensors results;
-  for (size_t i = 0; i < parsed.weights.size(); ++i) {
-    Tensor y = apply_single(kMatmulOp, {x, parsed.weights[i]}, {{"transposed", 1}});
-    for (const std::optional<Tensor>& term : {parsed.biases[i], parsed.residual}) {
-      if (term) {
-        y = y + *term;
-      }
-    }
-    results.push_back(y);
+  const auto linear = LinearOperands<Tensor>::parse(operands, attributes);
+  Tensors results = products_of(linear);
+  Tensor& y = results[0];
+  if (linear.gelu) {
+    y = gelu_tanh(y);
+  }
+  if (linear.post_norm) {
+    y = rms_norm(y, *linear.post_norm, linear.post_epsilon);
+  }
+  if (linear.residual) {
+    y = y + *linear.residual;
   }
   return results;
+}
+
+Tensors decompose_gated_linear(const Tensors& operands, const Attributes& attributes) {
+  const auto linear = LinearOperands<Tensor>::parse(operands, attributes);
+  const Tensors products = products_of(linear);
+  return {(linear.gelu ? gelu_tanh(products[0]) : silu(products[0])) * products[1]};
 }
 
 bool is_linear_weight(const TensorSpecs& operands, const Attributes& attributes, size_t operand) {
@@ -56,11 +83,7 @@ const Op kGatedLinearOp = {
         [](const TensorSpecs& operands, const Attributes& attributes) {
           return TensorSpecs{infer_linear(operands, attributes)[0]};
         },
-    .decompose =
-        [](const Tensors& operands, const Attributes& attributes) {
-          const Tensors products = decompose_linear(operands, attributes);
-          return Tensors{silu(products[0]) * products[1]};
-        },
+    .decompose = decompose_gated_linear,
     .reads_packed = is_linear_weight,
 };
 

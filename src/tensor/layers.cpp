@@ -25,16 +25,6 @@ Tensor normalised(const Tensor& x, const Attributes& attributes) {
   return x * rsqrt(reduce_mean(x * x, {-1}, true) + attributes.number("epsilon"));
 }
 
-const Op kLayerNormOp = {
-    .name = "layer_norm",
-    .infer = infer_along_rows,
-    .decompose =
-        [](const Tensors& operands, const Attributes& attributes) {
-          const Tensor centred = operands[0] - reduce_mean(operands[0], {-1}, true);
-          return Tensors{normalised(centred, attributes) * operands[1] + operands[2]};
-        },
-};
-
 Tensor below_peak(const Tensor& x, int64_t axis) {
   return x - reduce_max(x, {axis}, true);
 }
@@ -48,12 +38,35 @@ const Op kSiluOp = {
                     const Attributes&) { return Tensors{operands[0] * sigmoid(operands[0])}; },
 };
 
+const Op kGeluTanhOp = {
+    .name = "gelu_tanh",
+    .infer = infer_along_rows,
+    .decompose =
+        [](const Tensors& operands, const Attributes&) {
+          constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+          const Tensor& x = operands[0];
+          const Tensor stretch = 1 + 0.044715 * x * x;
+          const Tensor twice_the_share = 1 + tanh(kScale * x * stretch);
+          return Tensors{x * 0.5 * twice_the_share};
+        },
+};
+
 const Op kRmsNormOp = {
     .name = "rms_norm",
     .infer = infer_along_rows,
     .decompose =
         [](const Tensors& operands, const Attributes& attributes) {
           return Tensors{normalised(operands[0], attributes) * operands[1]};
+        },
+};
+
+const Op kLayerNormOp = {
+    .name = "layer_norm",
+    .infer = infer_along_rows,
+    .decompose =
+        [](const Tensors& operands, const Attributes& attributes) {
+          const Tensor centred = operands[0] - reduce_mean(operands[0], {-1}, true);
+          return Tensors{normalised(centred, attributes) * operands[1] + operands[2]};
         },
 };
 
@@ -74,8 +87,7 @@ Tensor gelu(const Tensor& x) {
 }
 
 Tensor gelu_tanh(const Tensor& x) {
-  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return x * 0.5 * (1 + tanh(kScale * x * (1 + 0.044715 * x * x)));
+  return apply_single(kGeluTanhOp, {x});
 }
 
 Tensor softmax(const Tensor& x, int64_t axis) {

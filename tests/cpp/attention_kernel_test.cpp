@@ -1,4 +1,4 @@
-// The tuned attention kernel against the eager rotary and attention ops.
+// The tuned attention kernel against the eager head norm, rotary and attention ops.
 #include "base/text.h"
 #include "check.h"
 #include "kernel_calls.h"
@@ -19,6 +19,8 @@ struct Heads {
   Pairing pairing;
   std::string_view key_type = "f16";
   std::string_view value_type = "f16";
+  AttentionOptions options = {.scale = 0.3};
+  bool has_norms = false;
 };
 
 constexpr Heads kSampleHeads[] = {
@@ -39,11 +41,18 @@ constexpr Heads kSampleHeads[] = {
     {2, 1, 40, 0, Pairing::kAdjacent, "turbo4_qjl", "turbo8_qjl"},
     {2, 1, 48, 0, Pairing::kAdjacent, "turbo8_qjl", "f16"},
     {2, 1, 24, 0, Pairing::kAdjacent, "f16", "turbo4_qjl"},
+    // Windows that start within a block, and past the block that holds their keys' anchor.
+    {6, 2, 64, 32, Pairing::kHalves, "f16", "f16", {.scale = 0.3, .window = 70}, true},
+    {2, 1, 24, 12, Pairing::kHalves, "f16", "f16", {.scale = 0.3, .soft_cap = 2, .window = 1}},
+    {1, 1, 256, 0, Pairing::kHalves, "f16", "f16", {.scale = 0.3, .soft_cap = 5}, true},
+    {2, 1, 64, 32, Pairing::kHalves, "q8_0", "q4_0", {.scale = 0.3, .soft_cap = 3, .window = 9}},
+    {2, 1, 32, 16, Pairing::kHalves, "turbo4", "turbo3", {.scale = 0.3, .window = 33}, true},
+    {1, 1, 256, 0, Pairing::kHalves, "turbo3_qjl", "turbo2", {.scale = 0.1, .window = 20}},
 };
 /// More than two of the kernel's blocks of keys, and not a whole number of tiles.
 constexpr int64_t kTokens = 203;
 constexpr int64_t kContext = 208;
-constexpr float kScale = 0.3F;
+constexpr float kEpsilon = 0.25F;
 
 TensorSpec cache_spec(const Heads& heads, std::string_view type) {
   return kv_cache_spec(type, {heads.kv_heads, kContext, heads.size});
@@ -64,17 +73,22 @@ struct Sequence {
         values(random.floats(keys.shape())),
         cosines(random.floats({kTokens, std::max<int64_t>(1, heads.rotary_pairs)})),
         sines(random.floats(cosines.shape())),
+        query_norm(random.floats({heads.size}, 0.5F, 2)),
+        key_norm(random.floats({heads.size}, 0.5F, 2)),
         key_spec(cache_spec(heads, heads.key_type)),
         value_spec(cache_spec(heads, heads.value_type)) {}
 
   [[nodiscard]] std::vector<float> reference() const {
-    const auto rotated = [this](const Tensor& x) {
+    const auto prepared = [this](const Tensor& plain, const Tensor& norm) {
+      const Tensor x = heads.has_norms ? head_norm(plain, norm, kEpsilon) : plain;
       const RotaryAngles angles = {cosines, sines, heads.pairing == Pairing::kHalves};
       return heads.rotary_pairs == 0 ? x : rotary(x, angles, heads.size);
     };
     KvCache cache = {empty_cache(key_spec), empty_cache(value_spec)};
     const Tensor span({2}, std::vector<int32_t>{0, kTokens});
-    return attention(rotated(queries), rotated(keys), values, cache, span, kScale).to_floats();
+    return attention(prepared(queries, query_norm), prepared(keys, key_norm), values, cache, span,
+                     heads.options)
+        .to_floats();
   }
 
   Heads heads;
@@ -83,6 +97,8 @@ struct Sequence {
   Tensor values;
   Tensor cosines;
   Tensor sines;
+  Tensor query_norm;
+  Tensor key_norm;
   TensorSpec key_spec;
   TensorSpec value_spec;
 };
@@ -121,17 +137,23 @@ class KernelRun {
       return static_cast<size_t>(cache_kind_of(cache).value_or(kernels::CacheKind::kF16));
     };
     const Heads& heads = sequence_.heads;
+    const auto norm_at = [&heads](const Tensor& norm) {
+      return heads.has_norms ? floats_at(norm) : nullptr;
+    };
+    const AttentionOptions& options = heads.options;
     const int32_t span[] = {position, count};
     for (size_t group = 0; group < groups_; ++group) {
       kernel_(rows_of(sequence_.queries, attends), rows_of(sequence_.keys, appends),
-              rows_of(sequence_.values, appends), rows_of(sequence_.cosines),
-              rows_of(sequence_.sines), reinterpret_cast<uint8_t*>(key_cache.data()),
+              rows_of(sequence_.values, appends), norm_at(sequence_.query_norm),
+              norm_at(sequence_.key_norm), rows_of(sequence_.cosines), rows_of(sequence_.sines),
+              reinterpret_cast<uint8_t*>(key_cache.data()),
               reinterpret_cast<uint8_t*>(value_cache.data()), span,
               y.data() + position * heads.heads * heads.size, rows, heads.heads, heads.kv_heads,
-              heads.size, kContext, heads.rotary_pairs, static_cast<size_t>(heads.pairing), kScale,
-              kind_of(sequence_.key_spec), sequence_.key_spec.stored_encoding().bits(),
-              kind_of(sequence_.value_spec), sequence_.value_spec.stored_encoding().bits(), group,
-              groups_);
+              heads.size, kContext, heads.rotary_pairs, static_cast<size_t>(heads.pairing),
+              kEpsilon, static_cast<float>(options.scale), static_cast<float>(options.soft_cap),
+              options.window, size_t{options.bidirectional}, kind_of(sequence_.key_spec),
+              sequence_.key_spec.stored_encoding().bits(), kind_of(sequence_.value_spec),
+              sequence_.value_spec.stored_encoding().bits(), group, groups_);
     }
   }
 
@@ -156,12 +178,35 @@ TEST(attention_matches_the_reference) {
     run.batch(0, kTokens, kTokens);
     const Tensor expected(sequence.queries.shape(), sequence.reference());
     if (!is_quantized_cache(sequence.key_spec) && !is_quantized_cache(sequence.value_spec)) {
-      CHECK_CLOSE(run.y, expected.to_floats(), 1e-5);
+      // The last bit of a norm may tip the odd key over to the next f16.
+      CHECK_CLOSE(run.y, expected.to_floats(), sequence.heads.has_norms ? 5e-4 : 1e-5);
       return;
     }
     // A last bit may tip the odd code or scale over, so only the mean error is small.
     const Tensor errors = abs(Tensor(expected.shape(), run.y) - expected);
     CHECK_CLOSE(reduce_mean(errors, {0, 1}).to_floats(), std::vector<float>{0}, 1e-4);
+  });
+}
+
+TEST(bidirectional_rows_see_what_a_last_causal_row_would) {
+  for_each_instruction_set([](const KernelLibrary& library) {
+    constexpr int32_t kCount = 150;
+    const Heads heads = {4, 2, 40, 0, Pairing::kHalves, "f16", "f16", {.bidirectional = true}};
+    const Sequence sequence(heads, RandomTensors(1));
+    KernelRun run(library.find<kernels::Attention>("attention"), sequence, 3);
+    run.batch(0, kCount, kTokens);
+    const Tensor y(sequence.queries.shape(), run.y);
+
+    const auto eager = [&](const Tensor& queries, const AttentionOptions& options) {
+      KvCache cache = {empty_cache(sequence.key_spec), empty_cache(sequence.value_spec)};
+      const Tensor span({2}, std::vector<int32_t>{0, kCount});
+      return attention(queries, sequence.keys, sequence.values, cache, span, options);
+    };
+    CHECK_CLOSE(slice(y, 0, 0, kCount).to_floats(),
+                slice(eager(sequence.queries, heads.options), 0, 0, kCount).to_floats(), 1e-5);
+    const Tensor first_query = broadcast_to(slice(sequence.queries, 0, 0, 1), y.shape());
+    CHECK_CLOSE(slice(y, 0, 0, 1).to_floats(),
+                slice(eager(first_query, {}), 0, kCount - 1, kCount).to_floats(), 1e-5);
   });
 }
 

@@ -51,11 +51,13 @@ inline void for_each_instruction_set(const std::function<void(const KernelLibrar
   }
 }
 
-/// y = combine(rms_norm(x) * transpose(weight) + bias, other)
+/// y = combine(norm(x) * transpose(weight) * scale + bias, other)
 struct Product {
   Tensor x;
   Tensor weight;
   std::optional<Tensor> norm = {};
+  std::optional<Tensor> norm_bias = {};
+  std::optional<Tensor> scale = {};
   std::optional<Tensor> bias = {};
   std::optional<Tensor> other = {};
   kernels::Combine combine = kernels::Combine::kNone;
@@ -91,12 +93,13 @@ struct FormatKernels {
     Scratch scratch(kernels::prepared_row_bytes(format.encoding.is_per_element(), columns));
     Scratch y(tokens * rows * sizeof(float));
     for (size_t token = 0; token < tokens; ++token) {
-      prepare_row(floats_at(product.x, token * columns), floats_at(product.norm), Product::kEpsilon,
-                  columns, scratch.data());
+      prepare_row(floats_at(product.x, token * columns), floats_at(product.norm),
+                  floats_at(product.norm_bias), Product::kEpsilon, columns, scratch.data());
       for (size_t group = 0; group < groups; ++group) {
-        matvec(first_byte(weight), scratch.data(), rows, columns, floats_at(product.bias),
-               floats_at(product.other, token * rows), static_cast<size_t>(product.combine),
-               y.data() + token * rows, shares_for(groups), group, groups);
+        matvec(first_byte(weight), scratch.data(), rows, columns, floats_at(product.scale),
+               floats_at(product.bias), floats_at(product.other, token * rows),
+               static_cast<size_t>(product.combine), y.data() + token * rows, shares_for(groups),
+               group, groups);
       }
     }
     scratch.check_margin();
@@ -113,13 +116,14 @@ struct FormatKernels {
         kernels::prepared_rows_bytes(format.encoding.is_per_element(), tokens, columns));
     Scratch y(tokens * rows * sizeof(float));
     for (size_t group = 0; group < groups; ++group) {
-      prepare_rows(floats_at(product.x), floats_at(product.norm), Product::kEpsilon, columns,
-                   scratch.data(), tokens, span, group, groups);
+      prepare_rows(floats_at(product.x), floats_at(product.norm), floats_at(product.norm_bias),
+                   Product::kEpsilon, columns, scratch.data(), tokens, span, group, groups);
     }
     for (size_t group = 0; group < groups; ++group) {
-      matmul(first_byte(weight), scratch.data(), rows, columns, floats_at(product.bias),
-             floats_at(product.other), static_cast<size_t>(product.combine), y.data(), tokens, span,
-             shares_for(groups), group, groups);
+      matmul(first_byte(weight), scratch.data(), rows, columns, floats_at(product.scale),
+             floats_at(product.bias), floats_at(product.other),
+             static_cast<size_t>(product.combine), y.data(), tokens, span, shares_for(groups),
+             group, groups);
     }
     scratch.check_margin();
     return y.values();

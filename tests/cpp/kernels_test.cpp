@@ -55,12 +55,20 @@ Product random_product(RandomTensors& random, const Format& format, const Sizes&
 }
 
 Tensor reference(const Product& product) {
-  const Tensor x = product.norm ? rms_norm(product.x, *product.norm, Product::kEpsilon) : product.x;
-  Tensor y = linear(x, product.weight, product.bias);
-  if (!product.other) {
-    return y;
+  Tensor x = product.x;
+  if (product.norm) {
+    x = product.norm_bias ? layer_norm(x, *product.norm, *product.norm_bias, Product::kEpsilon)
+                          : rms_norm(x, *product.norm, Product::kEpsilon);
   }
-  return product.combine == Combine::kAdd ? y + *product.other : y * silu(*product.other);
+  Tensor y = linear(x, product.weight) * product.scale.value_or(full({}, 1)) +
+             product.bias.value_or(full({}, 0));
+  if (!product.other) {
+    return product.combine == Combine::kGelu ? gelu_tanh(y) : y;
+  }
+  if (product.combine == Combine::kAdd) {
+    return y + *product.other;
+  }
+  return y * (product.combine == Combine::kSiluGate ? silu : gelu_tanh)(*product.other);
 }
 
 void check_product(const FormatKernels& tuned, const Product& product, size_t groups) {
@@ -83,17 +91,19 @@ TEST(products_match_the_reference_on_ragged_shapes) {
   });
 }
 
-TEST(norm_bias_and_each_combine_are_applied) {
+TEST(norm_scale_bias_and_each_combine_are_applied) {
   for_each_tuned_format([](const FormatKernels& tuned) {
     RandomTensors random(2);
-    for (const Combine combine : {Combine::kNone, Combine::kAdd, Combine::kSiluGate}) {
+    for (const Combine combine :
+         {Combine::kNone, Combine::kAdd, Combine::kSiluGate, Combine::kGeluGate, Combine::kGelu}) {
       const check::Context context(text("combine ", static_cast<int>(combine)));
       Product product = random_product(random, tuned.format, {6, 43, 3, 2});
       product.combine = combine;
-      if (combine != Combine::kNone) {
+      if (combine != Combine::kNone && combine != Combine::kGelu) {
         product.other = random.floats({6, 43}, -6, 6);
         check_product(tuned, product, 2);
       }
+      product.scale = full({1}, 0.3);
       product.bias = random.floats({43});
       // Dividing by the norm's weight keeps the normalised values exact in 8 bits.
       product.norm = random.floats({product.x.size(1)}, 0.5F, 2);
@@ -103,13 +113,49 @@ TEST(norm_bias_and_each_combine_are_applied) {
   });
 }
 
+TEST(a_layer_norm_centres_rows_that_are_far_from_zero) {
+  for_each_tuned_format([](const FormatKernels& tuned) {
+    RandomTensors random(8);
+    Product product = random_product(random, tuned.format, {1, 43, 3, 2});
+    const Shape row = {product.x.size(1)};
+    // The bias is chosen so that the normalised values are exact in 8 bits.
+    const Tensor exact = product.x;
+    product.x = random.floats(exact.shape(), 5, 7);
+    product.norm = random.floats(row, 0.5F, 2);
+    product.norm_bias =
+        reshape(exact - layer_norm(product.x, *product.norm, full(row, 0), Product::kEpsilon), row);
+    check_product(tuned, product, 2);
+  });
+}
+
+TEST(a_post_norm_adds_its_residual_and_leaves_padding_rows_alone) {
+  for_each_instruction_set([](const KernelLibrary& library) {
+    RandomTensors random(9);
+    const Tensor x = random.floats({7, 45}, -3, 5);
+    const Tensor norm = random.floats({45});
+    const int32_t span[] = {0, 5};
+    for (const auto& residual : {std::optional<Tensor>(), std::optional(random.floats({7, 45}))}) {
+      std::vector<float> y(element_count(x.shape()), kUntouched);
+      for (size_t group = 0; group < 3; ++group) {
+        library.find<kernels::PostNorm>("post_norm")(floats_at(x), floats_at(norm), 0.5F, 45,
+                                                     floats_at(residual), y.data(), 7, span, group,
+                                                     3);
+      }
+      const Tensor whole = rms_norm(x, norm, 0.5) + residual.value_or(full({}, 0));
+      CHECK_CLOSE(y, pad(slice(whole, 0, 0, 5), {0, 0}, {2, 0}, kUntouched).to_floats(), 1e-5);
+    }
+  });
+}
+
 TEST(a_gate_far_from_zero_stays_finite) {
   for_each_tuned_format([](const FormatKernels& tuned) {
     RandomTensors random(3);
     Product product = random_product(random, tuned.format, {1, 4, 1, 1});
-    product.combine = Combine::kSiluGate;
     product.other = Tensor({1, 4}, std::vector<float>{-1000, -90, 90, 1000});
-    check_product(tuned, product, 1);
+    for (const Combine gate : {Combine::kSiluGate, Combine::kGeluGate}) {
+      product.combine = gate;
+      check_product(tuned, product, 1);
+    }
   });
 }
 

@@ -51,6 +51,15 @@ struct TinyModel {
     return copy;
   }
 
+  /// The same keys and tensors under another architecture.
+  TinyModel as(const std::string& architecture) const {
+    TinyModel copy = {{}, tensors};
+    for (const auto& [key, value] : keys) {
+      copy.keys[key.starts_with("llama.") ? architecture + key.substr(key.find('.')) : key] = value;
+    }
+    return copy.with({{"general.architecture", architecture}});
+  }
+
   TinyModel without(const std::string& name) const {
     TinyModel copy = *this;
     copy.keys.erase(name);
@@ -222,6 +231,47 @@ TEST(keys_that_ask_for_nothing_change_nothing) {
   CHECK_EQ(distance(tiny_llama(), tiny_llama().with(idle)), 0.0F);
 }
 
+TEST(the_idle_keys_of_granite_4_change_nothing) {
+  const Metadata idle = {{"granite.logit_scale", 1.0},
+                         {"granite.residual_scale", 0.0},
+                         {"granite.expert_count", int64_t{0}},
+                         {"granite.expert_used_count", int64_t{0}},
+                         {"granite.expert_shared_feed_forward_length", int64_t{20}},
+                         {"granite.attention.head_count_kv", std::vector<int64_t>{2, 2}},
+                         {"granite.deepstack_mapping", std::vector<int64_t>{-1, 1}},
+                         {"granite.rope.scaling.finetuned", true},
+                         {"granite.ssm.conv_kernel", int64_t{4}}};
+  const TinyModel granite = tiny_llama().as("granite").with(idle);
+  CHECK_EQ(distance(tiny_llama(), granite), 0.0F);
+  check_refused(granite.without("granite.logit_scale"), "key 'granite.logit_scale' is missing");
+  check_refused(granite.with({{"granite.logit_scale", 0.0}}), "is 0: the logits are divided by it");
+  check_refused(granite.with({{"granite.deepstack_mapping", std::vector<int64_t>{-1, 0}}}),
+                "adding the embedding to a later layer");
+}
+
+TEST(a_joint_qkv_matrix_takes_a_joint_bias_or_three) {
+  TinyModel separate = tiny_llama();
+  TinyModel joint = separate;
+  Tensors weights;
+  Tensors biases;
+  for (const std::string stem : {"blk.0.attn_q", "blk.0.attn_k", "blk.0.attn_v"}) {
+    weights.push_back(separate.tensors.at(stem + ".weight"));
+    biases.push_back(RandomTensors(weights.size()).floats({weights.back().size(0)}));
+    separate = separate.with(stem + ".bias", biases.back());
+    joint = joint.without(stem + ".weight").with(stem + ".bias", biases.back());
+  }
+  joint = joint.with("blk.0.attn_qkv.weight", concat(weights, 0));
+  CHECK_EQ(distance(separate, joint), 0.0F);
+  check_refused(joint.without("blk.0.attn_k.bias"), "tensor 'blk.0.attn_k.bias' is missing");
+  check_refused(joint.with("blk.0.attn_qkv.bias", concat(biases, 0)), "and 2 more would go unused");
+}
+
+TEST(a_family_that_needs_more_tensors_names_the_first) {
+  check_refused(tiny_llama().as("qwen3"), "tensor 'blk.0.attn_q_norm.weight' is missing");
+  check_refused(tiny_llama().as("gemma2"), "tensor 'blk.0.post_attention_norm.weight' is missing");
+  check_refused(tiny_llama().as("phi3"), "tensor 'blk.0.ffn_up.weight' has shape [20, 36]");
+}
+
 TEST(an_unknown_architecture_is_refused_with_the_known_ones) {
   check_refused(tiny_llama().with({{"general.architecture", "mamba"s}}),
                 "architecture 'mamba' is not supported; the supported ones are llama");
@@ -253,12 +303,19 @@ TEST(a_key_that_is_damaged_or_would_change_the_meaning_is_named) {
       {"llama.attention.layer_norm_rms_epsilon", -1.0, "is -1: it must be one finite number"},
       {"llama.attention.causal", false, "is false: only causal attention"},
       {"llama.attention.sliding_window", int64_t{4}, "is 4: a window within the context"},
-      {"llama.expert_count", int64_t{8}, "is 8: models with experts"},
       {"llama.pooling_type", int64_t{1}, "is 1: embedding models"},
       {"llama.rope.dimension_count", int64_t{4}, "is 4: it must equal the head size, 6"},
+      {"llama.rope.dimension_count", int64_t{3}, "is 3: it must be even"},
+      {"llama.rope.dimension_count", int64_t{8}, "is 8: it must be one whole number from 1 to 6"},
+      {"llama.attention.rope_pattern", std::vector<bool>{true},
+       "is an array of 1: it must have one"},
+      {"llama.attention.rope_pattern", std::vector<bool>{true, false},
+       "is an array of 2: it disagrees"},
+      {"llama.attention.key_length_swa", int64_t{8}, "is 8: it is not supported"},
+      {"llama.attention.scale", 0.5, "is 0.5: it is not supported"},
       {"llama.rope.freq_base", std::nan(""), "is nan: it must be one finite number"},
       {"llama.rope.freq_base", 0.0, "is 0: it must be above 1"},
-      {"llama.rope.scaling.type", "longrope"s, "is 'longrope': only none, linear and yarn"},
+      {"llama.rope.scaling.type", "dynamic"s, "is 'dynamic': only none, linear, yarn and"},
       {"llama.rope.scaling.type", int64_t{1}, "is 1: it must be a string"},
       {"llama.rope.scaling.yarn_beta_fast", 16.0, "is 16: YaRN is supported only"},
       {"llama.final_logit_softcapping", 30.0, "is 30: it is not supported, and may change"},

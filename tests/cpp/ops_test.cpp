@@ -177,13 +177,13 @@ TEST(attention_is_causal_and_caches_only_valid_rows) {
   KvCache cache = {full({1, 4, 1}, 0, DType::kF16), full({1, 4, 1}, 0, DType::kF16)};
   // Queries of zero weigh all visible positions alike.
   const Tensor zeros = full({3, 1}, 0);
-  const Tensor first = attention(zeros, zeros, counting({3, 1}), cache, ints({0, 2}), 1);
+  const Tensor first = attention(zeros, zeros, counting({3, 1}), cache, ints({0, 2}), {});
   CHECK_TENSOR(slice(first, 0, 0, 2), "[2, 1]", 1, 1.5);
   // The padding of this batch reaches past the context.
-  const Tensor second = attention(zeros, zeros, 6 * counting({3, 1}), cache, ints({2, 1}), 1);
+  const Tensor second = attention(zeros, zeros, 6 * counting({3, 1}), cache, ints({2, 1}), {});
   CHECK_TENSOR(slice(second, 0, 0, 1), "[1, 1]", 3);
   CHECK_TENSOR(cache.values, "[1, 4, 1]", 1, 2, 6, 0);
-  CHECK_THROWS(attention(zeros, zeros, zeros, cache, ints({0}), 1), "attention: a span is i32[2]");
+  CHECK_THROWS(attention(zeros, zeros, zeros, cache, ints({0}), {}), "attention: a span is i32[2]");
 }
 
 struct View {

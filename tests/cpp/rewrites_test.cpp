@@ -52,6 +52,24 @@ struct Layer {
   [[nodiscard]] Tensor siblings(const Tensor& input) const {
     return maximum(linear(input, first), linear(input, second, bias));
   }
+
+  [[nodiscard]] Tensor sandwich(const Tensor& input) const {
+    return input + rms_norm(linear(input, first) * 0.5 + bias, norm, 0.25);
+  }
+
+  [[nodiscard]] Tensor plain(const Tensor& input) const {
+    return gelu_tanh(linear(layer_norm(input, norm, bias, 1e-5), second, bias));
+  }
+
+  [[nodiscard]] Tensor joint_gate(const Tensor& input) const {
+    const Tensors halves = split(linear(input, first, bias), {32, 32});
+    return gelu_tanh(halves[0]) * halves[1];
+  }
+
+  [[nodiscard]] Tensor swapped_parts(const Tensor& input, int64_t cut) const {
+    const Tensors parts = split(linear(input, second, bias), {cut, 64 - cut});
+    return concat({parts[1], parts[0]}, 1);
+  }
 };
 
 TEST(weights_with_the_same_bytes_and_layout_become_one) {
@@ -105,6 +123,42 @@ TEST(a_gate_folds_into_one_op) {
   CHECK_EQ(roles_of(graph, "gated_linear"), "x,norm,weight,bias,weight");
 }
 
+TEST(a_scale_and_a_norm_after_the_product_fold_into_it) {
+  const Layer layer;
+  const Graph graph = fused({layer.x}, [&](In x) { return layer.sandwich(x[0]); });
+  CHECK_EQ(op_names(graph), Names{"full", "linear"});
+  CHECK_EQ(roles_of(graph, "linear"), "x,weight,scale,bias,post_norm,residual");
+}
+
+TEST(a_scale_after_a_bias_or_a_norm_is_not_folded) {
+  const Layer layer;
+  CHECK_EQ(
+      op_names(fused({layer.x}, [&](In x) { return linear(x[0], layer.first, layer.bias) * 2; })),
+      Names{"linear", "full", "multiply"});
+  CHECK_EQ(
+      op_names(fused({layer.x},
+                     [&](In x) { return rms_norm(linear(x[0], layer.first), layer.norm, 1) * 2; })),
+      Names{"linear", "full", "multiply"});
+}
+
+TEST(a_layer_norm_and_gelu_fold_into_the_product) {
+  const Layer layer;
+  const Graph graph = fused({layer.x}, [&](In x) { return layer.plain(x[0]) + x[0]; });
+  CHECK_EQ(op_names(graph), Names{"linear", "add"});
+  CHECK_EQ(roles_of(graph, "linear"), "x,norm,norm_bias,weight,bias");
+}
+
+TEST(a_split_folds_if_its_parts_start_at_tiles) {
+  const Layer layer;
+  const auto ops_of = [&](const Function& function) {
+    return op_names(fused({layer.x}, function));
+  };
+  CHECK_EQ(ops_of([&](In x) { return layer.joint_gate(x[0]); }), Names{"gated_linear"});
+  CHECK_EQ(ops_of([&](In x) { return layer.swapped_parts(x[0], 24); }), Names{"linear", "concat"});
+  CHECK_EQ(ops_of([&](In x) { return layer.swapped_parts(x[0], 20); }),
+           Names{"linear", "split", "concat"});
+}
+
 TEST(products_of_one_input_join) {
   const Layer layer;
   const Graph graph = fused({layer.x}, [&](In x) { return layer.siblings(x[0]); });
@@ -120,17 +174,20 @@ TEST(a_product_with_two_readers_is_not_folded) {
   CHECK_EQ(op_names(graph), Names{"linear", "add", "maximum"});
 }
 
-TEST(rotations_fold_into_attention_and_the_span_reaches_products) {
+TEST(head_norms_and_rotations_fold_into_attention_and_the_span_reaches_products) {
   Layer layer;
   const Tensor angles = layer.random.floats({3, 16});
+  const Tensor query_norm = layer.random.floats({32});
+  const Tensor key_norm = layer.random.floats({32});
   const Tensor empty = full({2, 8, 32}, 0, DType::kF16);
   const Tensor span({2}, std::vector<int32_t>{2, 3});
   const Graph graph = fused({layer.x, span, angles}, [&](In in) {
     const RotaryAngles turn = {cos(in[2]), sin(in[2]), true};
     const Tensor x = valid_rows(in[0], in[1]);
     KvCache cache = {empty, empty};
-    return attention(rotary(linear(x, layer.first), turn, 32), rotary(x, turn, 32), x, cache, in[1],
-                     0.1);
+    const Tensor queries = head_norm(linear(x, layer.first), query_norm, 0.5);
+    const Tensor keys = head_norm(x, key_norm, 0.5);
+    return attention(rotary(queries, turn, 32), rotary(keys, turn, 32), x, cache, in[1], {0.1});
   });
   CHECK_EQ(op_names(graph), Names{"linear", "cosine", "sine", "attention"});
   CHECK(only_node(graph, "attention").attributes.flag("pairs_halves"));
@@ -161,6 +218,11 @@ Comparison fused_cases(double tolerance) {
     cases.add("projection" + of_x, {x}, [=](In in) { return layer.projection(in[0]); }, tolerance);
     cases.add("gate" + of_x, {x}, [=](In in) { return layer.gate(in[0]); }, tolerance);
     cases.add("siblings" + of_x, {x}, [=](In in) { return layer.siblings(in[0]); }, tolerance);
+    cases.add("sandwich" + of_x, {x}, [=](In in) { return layer.sandwich(in[0]); }, tolerance);
+    cases.add("plain" + of_x, {x}, [=](In in) { return layer.plain(in[0]); }, tolerance);
+    cases.add("joint gate" + of_x, {x}, [=](In in) { return layer.joint_gate(in[0]); }, tolerance);
+    cases.add(
+        "parts" + of_x, {x}, [=](In in) { return layer.swapped_parts(in[0], 24); }, tolerance);
   }
   return cases;
 }

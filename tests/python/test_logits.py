@@ -7,13 +7,13 @@ import pytest
 from cli_support import assert_near_llama_cpp, rms
 
 import packlane
-from tools.make_fixtures import CASES, load_fixture
+from tools.make_fixtures import TYPE_CASES, load_fixture
 
 # Only the F16 cache rounds on the portable lowering.
 PORTABLE_ERROR = 0.003
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", TYPE_CASES)
 def test_tuned_logits_match_llama_cpp(name, tmp_path):
     fixture = load_fixture(name, tmp_path)
     model = packlane.load(fixture.model)

@@ -60,11 +60,12 @@ struct FormatBench {
     AlignedBytes weight = weight_of(rows);
     AlignedBytes activations(kernels::prepared_row_bytes(encoding.is_per_element(), kColumns));
     std::vector<float> y(rows);
-    find<kernels::PrepareRow>("prepare_row")(x.data(), nullptr, 0, kColumns, activations.data());
+    find<kernels::PrepareRow>("prepare_row")(x.data(), nullptr, nullptr, 0, kColumns,
+                                             activations.data());
     auto* matvec = find<kernels::Matvec>("matvec");
     return best_time(threads, [&](size_t thread) {
-      matvec(weight.data(), activations.data(), rows, kColumns, nullptr, nullptr, 0, y.data(), 0,
-             thread, threads);
+      matvec(weight.data(), activations.data(), rows, kColumns, nullptr, nullptr, nullptr, 0,
+             y.data(), 0, thread, threads);
     });
   }
 
@@ -73,11 +74,11 @@ struct FormatBench {
     AlignedBytes activations(
         kernels::prepared_rows_bytes(encoding.is_per_element(), kMatmulTokens, kColumns));
     std::vector<float> y(kMatmulTokens * kMatmulRows);
-    find<kernels::PrepareRows>("prepare_rows")(x.data(), nullptr, 0, kColumns, activations.data(),
-                                               kMatmulTokens, nullptr, 0, 1);
+    find<kernels::PrepareRows>("prepare_rows")(x.data(), nullptr, nullptr, 0, kColumns,
+                                               activations.data(), kMatmulTokens, nullptr, 0, 1);
     auto* matmul = find<kernels::Matmul>("matmul");
     return best_time(threads, [&](size_t thread) {
-      matmul(weight.data(), activations.data(), kMatmulRows, kColumns, nullptr, nullptr, 0,
+      matmul(weight.data(), activations.data(), kMatmulRows, kColumns, nullptr, nullptr, nullptr, 0,
              y.data(), kMatmulTokens, nullptr, 0, thread, threads);
     });
   }
