@@ -101,6 +101,7 @@ TEST(tuned_experts_use_only_the_chosen_ones) {
   const Target target = tuned_target();
   const Comparison cases = compiled_cases({{1, 4, 2, 256, 256, {"Q4_K", "Q4_K", "Q6_K"}},
                                            {1, 4, 3, 32, 11, {"Q8_0", "F16", "F16"}},
+                                           {3, 4, 2, 7, 5, {"F16", "F16", "F16"}},
                                            {9, 6, 2, 64, 96, {"Q4_0", "Q8_0", "Q8_0"}}},
                                           true);
   const StableHloModule module = module_of(cases.graph(), target);
