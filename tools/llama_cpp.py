@@ -62,11 +62,19 @@ def logits(
     weights, nothing is then rounded below f32.
     """
     ids = [str(token) for token in tokens]
-    attention = "f32" if f32_attention else "default"
+    return _forward(model, ids, "f32" if f32_attention else "default", threads).reshape(len(ids), -1)
+
+
+def embedding(model: Path, tokens: Iterable[int], *, threads: int = 2) -> NDArray[np.float32]:
+    """The pooled vector, not normalised, without flash attention."""
+    return _forward(model, [str(token) for token in tokens], "f32", threads)
+
+
+def _forward(model: Path, ids: list[str], attention: str, threads: int) -> NDArray[np.float32]:
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch) / "logits.f32"
         output_of([logits_program(), model, output, threads, attention], stdin=" ".join(ids))
-        return np.fromfile(output, np.float32).reshape(len(ids), -1)
+        return np.fromfile(output, np.float32)
 
 
 def main() -> None:

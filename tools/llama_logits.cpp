@@ -1,7 +1,9 @@
 // Writes llama.cpp's logits for the token ids on stdin, as raw f32 [tokens, vocabulary].
+// For an embedding model it writes the pooled vector instead.
 
 #include <llama.h>
 
+#include <array>
 #include <cstdint>
 #include <cstdio>
 #include <fstream>
@@ -40,6 +42,12 @@ llama_context_params ContextParameters(uint32_t token_count, int threads, bool f
   return parameters;
 }
 
+bool IsEncoder(const llama_model* model) {
+  std::array<char, 64> architecture = {};
+  llama_model_meta_val_str(model, "general.architecture", architecture.data(), architecture.size());
+  return std::string(architecture.data()) == "bert";
+}
+
 void Prefill(llama_context* context, const std::vector<llama_token>& tokens) {
   const auto batch = Own(llama_batch_ext_init(context), llama_batch_ext_free, "no batch");
   llama_pos position = 0;
@@ -68,15 +76,20 @@ void WriteLogits(const std::string& model_path, const std::string& output_path, 
   const auto model =
       Own(llama_model_load_from_file(model_path.c_str(), llama_model_default_params()),
           llama_model_free, "cannot load " + model_path);
-  const auto context = Own(
-      llama_init_from_model(model.get(), ContextParameters(token_count, threads, f32_attention)),
-      llama_free, "cannot make a context for " + model_path);
+  llama_context_params parameters = ContextParameters(token_count, threads, f32_attention);
+  parameters.embeddings = IsEncoder(model.get());
+  const auto context = Own(llama_init_from_model(model.get(), parameters), llama_free,
+                           "cannot make a context for " + model_path);
   Prefill(context.get(), tokens);
 
   const std::streamsize row_bytes =
       std::streamsize{sizeof(float)} * llama_vocab_n_tokens(llama_model_get_vocab(model.get()));
   std::ofstream output(output_path, std::ios::binary);
-  for (int32_t row = 0; row < token_count; ++row) {
+  if (parameters.embeddings) {
+    output.write(reinterpret_cast<const char*>(llama_get_embeddings_seq(context.get(), 0)),
+                 std::streamsize{sizeof(float)} * llama_model_n_embd(model.get()));
+  }
+  for (int32_t row = 0; row < token_count && !parameters.embeddings; ++row) {
     const float* logits = llama_get_logits_ith(context.get(), row);
     output.write(reinterpret_cast<const char*>(logits), row_bytes);
   }

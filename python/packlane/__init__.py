@@ -3,9 +3,20 @@
 The names listed here are the public API. Every module whose name starts with `_` is internal.
 """
 
-from ._api import compile, load
+from ._api import compile, load, load_embedder
+from ._embedder import Embedder
 from ._errors import PacklaneError
 from ._model import Model, Reply
 from ._options import CompileOptions, Sampling
 
-__all__ = ["CompileOptions", "Model", "PacklaneError", "Reply", "Sampling", "compile", "load"]
+__all__ = [
+    "CompileOptions",
+    "Embedder",
+    "Model",
+    "PacklaneError",
+    "Reply",
+    "Sampling",
+    "compile",
+    "load",
+    "load_embedder",
+]

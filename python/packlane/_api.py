@@ -1,13 +1,17 @@
-"""The two functions that most programs need."""
+"""The functions that most programs need."""
 
 from pathlib import Path
 from typing import Literal, Unpack
 
+from . import _core
 from ._bundle import Bundle
 from ._cache import cached_bundle
+from ._embedder import Embedder
 from ._errors import PacklaneError
 from ._model import Model
-from ._options import CompileOptions
+from ._options import CompileOptions, core_options
+
+_DEFAULTS = {"profile": "desktop", "weights": "archive"}
 
 
 def compile(
@@ -31,12 +35,28 @@ def load(model: str | Path, *, threads: int | None = None, **options: Unpack[Com
     return Model(open_bundle(Path(model), options), threads)
 
 
+def load_embedder(
+    model: str | Path, *, threads: int | None = None, **options: Unpack[CompileOptions]
+) -> Embedder:
+    """As `load`, for a model that gives embeddings."""
+    return Embedder(open_bundle(Path(model), options), threads)
+
+
 def open_bundle(model: Path, options: CompileOptions) -> Bundle:
     if not model.is_dir():
         return cached_bundle(model, options)
     bundle = Bundle(model)
+    core_options(options)
     for key, value in options.items():
-        if bundle.options.get(key) != value:
+        if _settled(key, bundle.options.get(key)) != _settled(key, value):
             was = f"{key} {bundle.options.get(key, 'unset')}"
             raise PacklaneError(f"{model}: was compiled with {was}; compile it again to use {value}")
     return bundle
+
+
+def _settled(key: str, value: object) -> object:
+    """The same for all spellings of one choice."""
+    value = value or _DEFAULTS.get(key)
+    if not isinstance(value, str):
+        return value
+    return _core.find_target(value).name if key == "target" else value.lower()

@@ -1,62 +1,63 @@
-"""Reading a bundle. docs/architecture.md describes the folder and its manifest."""
+"""Reading a bundle. docs/architecture.md describes the folder."""
 
-import json
+import hashlib
+import os
 from pathlib import Path
-from typing import Any
 
 from ._errors import PacklaneError
-from ._fields import Fields
+from ._fields import read_text
+from ._manifest import MANIFEST, read_manifest
 from ._options import CompileOptions
 from ._tokenizer import TextSettings, Tokenizer
 
-FORMAT_VERSION = 1
-
-MANIFEST = "manifest.json"
 MLIR = "model.mlir"
 ARCHIVE = "model.irpa"
 VMFB = "model.vmfb"
 TOKENIZER = "tokenizer.json"
 
-_KEYS = {
-    **dict.fromkeys(("architecture", "target", "kernels"), str),
-    **dict.fromkeys(
-        ("source", "iree", "options", "entry_points", "kernel_work", "text", "tensors", "files"), dict
-    ),
-    "context": int,
-    "report": list,
-}
+_SAMPLES = 512
+_SAMPLE_BYTES = 4096
+_WHOLE_BYTES = 32 << 20
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
-    path = folder / MANIFEST
-    if not path.is_file():
-        raise PacklaneError(f"{folder}: not a bundle, as it has no {MANIFEST}")
-    try:
-        manifest = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise PacklaneError(f"{path}: not valid JSON: {error}") from error
-    if not isinstance(manifest, dict) or "packlane_bundle" not in manifest:
-        raise PacklaneError(f"{path}: not the manifest of a Packlane bundle")
-    fields = Fields(manifest, str(path))
-    if (version := fields.get("packlane_bundle", int)) != FORMAT_VERSION:
-        raise PacklaneError(f"{folder}: bundle format {version} needs a newer Packlane")
-    for key, kind in _KEYS.items():
-        fields.get(key, kind)
-    return manifest
+def fingerprint(part: Path) -> str:
+    """The SHA-256 of a part or, of a large one, of evenly spaced samples: all would delay each start."""
+    with part.open("rb") as stream:
+        size = os.fstat(stream.fileno()).st_size
+        if size <= _WHOLE_BYTES:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+        digest = hashlib.sha256()
+        for index in range(_SAMPLES):
+            offset = index * (size - _SAMPLE_BYTES) // (_SAMPLES - 1)
+            digest.update(os.pread(stream.fileno(), _SAMPLE_BYTES, offset))
+        return digest.hexdigest()
 
 
 class Bundle:
-    """A folder whose parts are all there, at the sizes that its manifest states."""
+    """A folder whose parts are all there, and are those that its manifest was written with."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.manifest = read_manifest(folder)
+        fingerprints = self.manifest.get("fingerprints") or {}
         for name, size in self.manifest["files"].items():
             part = folder / name
             if not part.is_file():
                 raise PacklaneError(f"{part}: this part of the bundle is missing")
             if (found := part.stat().st_size) != size:
                 raise PacklaneError(f"{part}: has {found} bytes, but the bundle was written with {size}")
+            if name in fingerprints and fingerprint(part) != fingerprints[name]:
+                raise PacklaneError(f"{part}: was changed, or is a part of another bundle")
+
+    @property
+    def is_embedding_model(self) -> bool:
+        return "embed" in self.manifest["entry_points"]
+
+    @property
+    def vocabulary_size(self) -> int:
+        if self.is_embedding_model:
+            return int(self.manifest["tensors"]["token_embd.weight"]["layout"]["shape"][0])
+        return int(self.manifest["entry_points"]["decode"]["outputs"][0]["shape"][1])
 
     @property
     def options(self) -> CompileOptions:
@@ -72,5 +73,5 @@ class Bundle:
     def load_tokenizer(self) -> Tokenizer:
         if refusal := self.manifest["text"].get("refusal"):
             raise PacklaneError(refusal)
-        text = (self.folder / TOKENIZER).read_text(encoding="utf-8")
-        return Tokenizer(text, TextSettings(**self.manifest["text"]))
+        settings = TextSettings.from_manifest(self.manifest["text"], self.folder / MANIFEST)
+        return Tokenizer(read_text(self.folder / TOKENIZER), settings)

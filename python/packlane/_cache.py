@@ -5,15 +5,13 @@ They lie in bundles/ARCHIVE_KEY/MODULE_KEY. All bundles under one archive key sh
 
 import hashlib
 import json
-import shutil
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from . import _core, _iree_compiler, _progress
 from ._bundle import MLIR, VMFB, Bundle
 from ._errors import PacklaneError
-from ._files import cache_folder, staging_folder, whole_file
+from ._files import cache_folder, replace_folder, staging_folder, whole_file
 from ._options import CompileOptions, core_options
 
 # Options that change the module but not the archive.
@@ -22,27 +20,24 @@ _MODULE_ONLY = ("context", "cache_type_k", "cache_type_v")
 
 def cached_bundle(source: Path, options: CompileOptions) -> Bundle:
     core_options(options)
-    if not source.is_file():
-        _core.GgufFile(source)  # Says what is wrong with it.
+    file = _core.GgufFile(source)
+    shards = [_identity(path) for path in file.paths]
     host = _core.find_target(options.get("target", "host")).name
     shared = {key: value for key, value in options.items() if key not in _MODULE_ONLY}
-    archives = _bundles() / _key(_identity(source), _identity(Path(_core.__file__)), host, shared)
+    archives = _bundles() / _key(shards, _identity(Path(_core.__file__)), host, shared)
     folder = archives / _key(options)
     if bundle := _intact(folder):
         return bundle
 
     from ._compiler import write_bundle
 
-    file = _core.GgufFile(source)
     twin = next(filter(_intact, archives.glob("[!.]*")), None)
     with staging_folder(archives) as staging:
         write_bundle(file, source, staging / "bundle", options, twin=twin)
         # Another process may have finished the same bundle meanwhile.
         if not _intact(folder):
-            shutil.rmtree(folder, ignore_errors=True)
             archives.mkdir(exist_ok=True)
-            with suppress(OSError):
-                (staging / "bundle").rename(folder)
+            replace_folder(staging / "bundle", folder)
     return Bundle(folder)
 
 

@@ -1,6 +1,5 @@
 """Writing a bundle, whole or not at all."""
 
-import hashlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -9,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from . import _core, _iree_compiler, _progress
-from ._bundle import ARCHIVE, FORMAT_VERSION, MANIFEST, TOKENIZER, VMFB, read_manifest
+from ._bundle import ARCHIVE, TOKENIZER, VMFB, fingerprint
 from ._errors import PacklaneError
-from ._files import staging_folder
+from ._files import replace_folder, staging_folder
+from ._manifest import FORMAT_VERSION, MANIFEST, read_manifest
 from ._options import CompileOptions, core_options
+from ._source import source_hash
 from ._vocabulary import build_tokenizer, has_vocabulary
 
 
@@ -24,9 +25,7 @@ def compile_bundle(source: Path, output: Path, options: CompileOptions, *, with_
     with staging_folder(output) as staging:
         write_bundle(file, source, staging / "bundle", options, with_vmfb=with_vmfb)
         _refuse_foreign_files(output)
-        with suppress(FileNotFoundError):
-            output.rename(staging / "replaced")
-        (staging / "bundle").rename(output)
+        replace_folder(staging / "bundle", output)
 
 
 def write_bundle(
@@ -48,7 +47,7 @@ def write_bundle(
     compiled.module.write_text(folder)
     with ThreadPoolExecutor() as pool:
         iree = pool.submit(_iree_compiler.compile_module, folder, flags, folder / VMFB) if with_vmfb else None
-        digest = pool.submit(source_hash, source)
+        digest = pool.submit(source_hash, file)
         text_settings = _write_tokenizer(file, source, folder)
         _write_archive(compiled.module, folder / ARCHIVE, twin)
         if iree:
@@ -58,29 +57,28 @@ def write_bundle(
     kernels = "tuned" if compiled.target.tuned_kernels else "portable"
     settled = {"target": compiled.target.name, "kernels": kernels, "context": compiled.context}
     cache_types = {key: str(options.get(key, "f16")).lower() for key in ("cache_type_k", "cache_type_v")}
-    parts = sorted(path for path in folder.rglob("*") if path.is_file())
+    parts = {
+        path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()
+    }
     manifest = {
         "packlane_bundle": FORMAT_VERSION,
-        "source": {"path": str(source.resolve()), "sha256": digest.result()},
+        "source": {"path": str(source.absolute()), "sha256": digest.result()},
         "architecture": compiled.architecture,
+        "pooling": compiled.pooling or None,
         **settled,
         "options": {key: value for key, value in options.items() if key != "dump_passes"}
         | settled
         | cache_types,
         "iree": {"version": _iree_compiler.installed_version(), "flags": flags},
         "report": compiled.report,
-        "files": {path.relative_to(folder).as_posix(): path.stat().st_size for path in parts},
+        "files": {name: path.stat().st_size for name, path in parts.items()},
+        "fingerprints": {name: fingerprint(path) for name, path in parts.items()},
         "entry_points": compiled.module.entry_points(),
         "kernel_work": compiled.module.kernel_work(),
         "text": text_settings,
         "tensors": compiled.module.tensors(),
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
-
-
-def source_hash(source: Path) -> str:
-    with source.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _write_tokenizer(file: _core.GgufFile, source: Path, folder: Path) -> dict[str, Any]:
@@ -113,9 +111,10 @@ def _refuse_foreign_files(output: Path) -> None:
         raise PacklaneError(f"{output}: is a file, and a bundle is a folder")
     if Path.cwd().is_relative_to(output):
         raise PacklaneError(f"{output}: a bundle cannot replace the current folder; name a new one")
-    found = {path.relative_to(output).as_posix() for path in output.rglob("*") if not path.is_dir()}
+    found = {path.relative_to(output) for path in output.rglob("*")}
     with suppress(PacklaneError):
-        found -= {MANIFEST, *read_manifest(output)["files"]}
+        for part in map(Path, (MANIFEST, *read_manifest(output)["files"])):
+            found -= {part, part.parent}
     if found:
         raise PacklaneError(
             f"{output}: holds {min(found)}, which is no part of a bundle; name another folder"

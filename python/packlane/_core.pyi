@@ -84,6 +84,7 @@ class CompiledModel:
     target: Target
     architecture: str
     context: int
+    pooling: str
     report: list[str]
 
 class MemoryPlan:

@@ -1,10 +1,21 @@
 """Output that appears whole or not at all, and the user's cache folder."""
 
+import errno
+import fcntl
 import os
+import shutil
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from ._errors import PacklaneError
+
+_STAGING_PREFIX = ".packlane-partial-"
+# A staging folder is locked a moment after it is made.
+_SECONDS_TO_LOCK = 2
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 def cache_folder() -> Path:
@@ -17,8 +28,17 @@ def cache_folder() -> Path:
 def staging_folder(destination: Path) -> Iterator[Path]:
     """A temporary folder from which a rename to `destination` is atomic."""
     destination.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".packlane-partial-", dir=destination.parent) as folder:
-        yield Path(folder)
+    _remove_abandoned(destination.parent)
+    try:
+        with (
+            tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=destination.parent) as folder,
+            _lock(Path(folder)),
+        ):
+            yield Path(folder)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise PacklaneError(f"{destination}: {error.strerror}") from error
 
 
 @contextmanager
@@ -28,3 +48,43 @@ def whole_file(destination: Path) -> Iterator[Path]:
         draft = folder / destination.name
         yield draft
         draft.replace(destination)
+
+
+def replace_folder(draft: Path, destination: Path) -> None:
+    """Moves `draft`, which is in a staging folder. What was at `destination` ends up in there."""
+    import ctypes
+
+    paths = _AT_FDCWD, os.fsencode(draft), _AT_FDCWD, os.fsencode(destination)
+    try:
+        draft.rename(destination)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+        if ctypes.CDLL(None).renameat2(*paths, _RENAME_EXCHANGE) != 0:
+            # Network file systems cannot swap two names in one step.
+            destination.rename(draft.with_name("replaced"))
+            draft.rename(destination)
+
+
+@contextmanager
+def _lock(folder: Path) -> Iterator[bool]:
+    """Says whether it got the lock, which ends with the process however that dies."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        is_locked = False
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_locked = True
+        yield is_locked
+    finally:
+        os.close(descriptor)
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """Staging folders of processes that were killed."""
+    for folder in parent.glob(f"{_STAGING_PREFIX}*"):
+        with suppress(OSError):
+            if folder.stat().st_mtime < time.time() - _SECONDS_TO_LOCK:
+                with _lock(folder) as is_abandoned:
+                    if is_abandoned:
+                        shutil.rmtree(folder)

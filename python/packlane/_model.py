@@ -1,17 +1,15 @@
 """A loaded model: generation, logits and tokenizing."""
 
-import os
 import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from . import _core
-from ._bundle import ARCHIVE, Bundle
-from ._cache import runnable_module
+from ._bundle import Bundle
 from ._errors import PacklaneError
+from ._loading import check_tokens, load_parts
 from ._options import Sampling
 from ._tokenizer import Tokenizer
 
@@ -79,20 +77,16 @@ class Model:
 
     def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
         manifest = bundle.manifest
-        _check_machine(bundle)
-        # Both take long to load. The tokenizer's temporaries are gone before the KV cache is made.
-        with ThreadPoolExecutor(1) as loader:
-            self._tokenizer = loader.submit(bundle.load_tokenizer)
-            from ._runtime import Runtime
-        _core.release_free_memory()
-
+        if bundle.is_embedding_model:
+            raise PacklaneError(
+                f"{manifest['source']['path']}: an embedding model generates no text; use `packlane embed`"
+            )
+        self._runtime, self._tokenizer = load_parts(bundle, threads)
         entries = manifest["entry_points"]
         self.context_length: int = manifest["context"]
-        self.vocabulary_size: int = entries["decode"]["outputs"][0]["shape"][1]
+        self.vocabulary_size = bundle.vocabulary_size
         self._batch: int = entries["prefill"]["inputs"][0]["shape"][0]
         self._head_rows: int = entries["head"]["inputs"][0]["shape"][0]
-        module, archive = runnable_module(bundle), bundle.folder / ARCHIVE
-        self._runtime = Runtime(module, archive, entries, manifest["tensors"], threads)
         self._forward = _Forward(self._runtime)
         self._executor = _core.PythonExecutor(
             self._forward, self.context_length, self._batch, self.vocabulary_size
@@ -110,7 +104,7 @@ class Model:
         self, prompt: str, *, max_tokens: int | None = None, sampling: Sampling | None = None
     ) -> Reply:
         """Continues the text as it is, without the chat template."""
-        return self._start(self.tokenize(prompt), max_tokens, sampling)
+        return self._start(self._prompt_tokens(prompt), max_tokens, sampling)
 
     def chat(
         self,
@@ -128,12 +122,7 @@ class Model:
         """`[tokens, vocabulary]`, computed in batches or, if `stepwise`, token by token."""
         import numpy as np
 
-        if not 1 <= len(tokens) <= self.context_length:
-            raise PacklaneError(
-                f"got {len(tokens)} tokens; the context holds from 1 to {self.context_length}"
-            )
-        if outside := [token for token in tokens if not 0 <= token < self.vocabulary_size]:
-            raise PacklaneError(f"token {outside[0]} is outside the vocabulary of {self.vocabulary_size}")
+        check_tokens(tokens, self.context_length, self.vocabulary_size)
         self._take_cache()
         logits = np.empty((len(tokens), self.vocabulary_size), np.float32)
         if stepwise:
@@ -145,6 +134,9 @@ class Model:
             logits[position : position + len(rows)] = rows
             position += len(rows)
         return logits
+
+    def _prompt_tokens(self, text: str, *, parse_special: bool = True) -> list[int]:
+        return self._tokenizer.result().encode_prompt(text, parse_special=parse_special)
 
     def _logit_rows(self, tokens: Sequence[int], first: int = 0) -> "Iterator[NDArray[np.float32]]":
         """The logits after each token from `first` on, a few rows at a time."""
@@ -188,16 +180,3 @@ class _Forward:
     def __call__(self, tokens: list[int], position: int) -> "NDArray[np.float32]":
         function = "decode" if len(tokens) == 1 else "prefill"
         return self._runtime.call(function, [tokens, [position, len(tokens)]])[0]
-
-
-def _check_machine(bundle: Bundle) -> None:
-    target = bundle.manifest["target"]
-    if not _core.host_can_run(target):
-        raise PacklaneError(f"{bundle.folder}: made for target {target}, which this machine cannot run")
-    cache = bundle.cache_bytes
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if cache > memory:
-        raise PacklaneError(
-            f"a context of {bundle.manifest['context']} tokens needs a KV cache of {cache / 1e9:.1f} GB, "
-            f"and this machine has {memory / 1e9:.1f} GB of memory"
-        )

@@ -21,16 +21,17 @@ def score_text(
     if not MIN_CHUNK <= chunk_size <= context:
         raise PacklaneError(f"a chunk must hold from {MIN_CHUNK} to {context} tokens, not {chunk_size}")
     text = text.removesuffix("\n")
-    tokens = model.tokenize(text, parse_special=False)
+    tokens = model._prompt_tokens(text, parse_special=False)
     if base and (
-        base.vocabulary_size != model.vocabulary_size or base.tokenize(text, parse_special=False) != tokens
+        base.vocabulary_size != model.vocabulary_size
+        or base._prompt_tokens(text, parse_special=False) != tokens
     ):
         raise PacklaneError("the base model has another vocabulary")
     if len(tokens) < chunk_size:
         raise PacklaneError(f"the text has {len(tokens)} tokens, fewer than one chunk of {chunk_size}")
     chunks = min(len(tokens) // chunk_size, max_chunks or len(tokens))
     first = chunk_size // 2
-    bos = model.tokenize("")
+    bos = model._prompt_tokens("")
     score = _core.TextScore()
     with _progress.step(f"Scoring {chunks} chunks of {chunk_size} tokens") as report:
         for index in range(chunks):

@@ -1,7 +1,5 @@
 """The core's memory plan, with what this package needs for itself."""
 
-from pathlib import Path
-
 from . import _core
 from ._options import CompileOptions, core_options
 
@@ -10,8 +8,7 @@ _PYTHON_AND_IREE_BYTES = 56_000_000
 _TOKENIZER_BYTES_PER_TOKEN = 560
 
 
-def plan(source: Path, options: CompileOptions) -> _core.MemoryPlan:
-    file = _core.GgufFile(source)
+def plan(file: _core.GgufFile, options: CompileOptions) -> _core.MemoryPlan:
     result = _core.plan_memory(file, core_options(options))
     tokens = len(file.metadata().get("tokenizer.ggml.tokens", ()))
     result.runtime_bytes = _PYTHON_AND_IREE_BYTES + tokens * _TOKENIZER_BYTES_PER_TOKEN

@@ -86,12 +86,10 @@ class Runtime:
         results = iree.VmVariantList(len(outputs))
         with _explaining_iree_errors(self._module_path):
             self._context.invoke(function, arguments, results)
-        return [
-            results.get_as_object(index, iree.HalBufferView)
-            .map()
-            .asarray(spec["shape"], np.dtype(np.float32))
-            for index, spec in enumerate(outputs)
-        ]
+        views = [results.get_as_object(index, iree.HalBufferView) for index in range(len(results))]
+        if [view.shape for view in views] != [spec["shape"] for spec in outputs]:
+            raise PacklaneError(f"{self._module_path}: {name} gives other shapes than the manifest states")
+        return [view.map().asarray(view.shape, np.dtype(np.float32)) for view in views]
 
     def _new_input(self, shape: Sequence[int], dtype: str) -> Any:
         numpy_type, element = _ELEMENTS[dtype]

@@ -2,32 +2,34 @@
 
 import tempfile
 from pathlib import Path
+from typing import get_args
 
 from . import _core, _iree_compiler, _progress
 from ._bundle import ARCHIVE, VMFB, Bundle
-from ._compiler import source_hash
-from ._errors import PacklaneError
+from ._embedder import Embedder, Pooling
 from ._model import Model
 from ._options import core_options
 from ._runtime import Runtime
+from ._source import source_of
 
 
-def source_of(bundle: Bundle, source: Path | None = None) -> _core.GgufFile:
-    """The file that the bundle was compiled from, at `source` if it has moved."""
-    recorded = bundle.manifest["source"]
-    path = source or Path(recorded["path"])
-    if not path.is_file():
-        raise PacklaneError(f"{path}: the bundle's source is not there; name it with --source")
-    if source_hash(path) != recorded["sha256"]:
-        raise PacklaneError(f"{path}: not the file that the bundle was compiled from")
-    return _core.GgufFile(path)
+def _executor_of(bundle: Bundle, threads: int | None) -> _core.Executor:
+    if not bundle.is_embedding_model:
+        return Model(bundle, threads)._executor
+    embedder = Embedder(bundle, threads)
+    return _core.PythonExecutor(
+        lambda tokens, _: embedder._pooled(tokens)[0].reshape(1, -1),
+        embedder.context_length,
+        embedder.context_length,
+        len(get_args(Pooling)) * embedder.width,
+    )
 
 
 def verify(bundle: Bundle, source: Path | None, threads: int | None) -> list[_core.Comparison]:
     file = source_of(bundle, source)
     with _progress.step("Checking that all weights are finite"):
         verifier = _core.Verifier(file, core_options(bundle.options))
-    model = Model(bundle, threads)
+    executor = _executor_of(bundle, threads)
     probe = verifier.probe
     flags = _core.find_target(bundle.manifest["target"]).iree_flags + probe.iree_flags
     with tempfile.TemporaryDirectory() as scratch:
@@ -39,4 +41,4 @@ def verify(bundle: Bundle, source: Path | None, threads: int | None) -> list[_co
             folder / VMFB, bundle.folder / ARCHIVE, probe.entry_points(), probe.tensors(), threads
         )
         with _progress.step("Running each op eagerly"):
-            return verifier.run(runtime.call, model._executor)
+            return verifier.run(runtime.call, executor)

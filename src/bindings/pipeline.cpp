@@ -128,6 +128,7 @@ void bind_compiler(nb::module_& module) {
       .def_ro("target", &CompiledModel::target)
       .def_ro("architecture", &CompiledModel::architecture)
       .def_ro("context", &CompiledModel::context)
+      .def_ro("pooling", &CompiledModel::pooling)
       .def_ro("report", &CompiledModel::report);
 
   module.def("compile_model", compile_model, WithoutGil());
@@ -135,7 +136,8 @@ void bind_compiler(nb::module_& module) {
   module.def("host_can_run", host_can_run);
   module.def("draw_layer", [](const GgufFile& file, const CompileOptions& options) {
     const ModelProgram program(file, options);
-    return draw_graph(program.resolve(program.decode()).graph(), "blk.0.");
+    Graph graph = program.encoder() ? program.prefill(program.context()) : program.decode();
+    return draw_graph(program.resolve(std::move(graph)).graph(), "blk.0.");
   });
 }
 

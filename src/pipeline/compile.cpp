@@ -55,9 +55,11 @@ void report_missed_kernels(const Graph& graph, std::vector<std::string>& report)
 }
 
 CompiledModel compile_program(const ModelProgram& program, const EmitOptions& options) {
-  const std::vector<ResolvedComputeGraph> functions = {
-      program.resolve(program.prefill(program.batch_tokens())), program.resolve(program.decode()),
-      program.resolve(program.head())};
+  std::vector functions = {program.resolve(program.prefill(program.batch_tokens()))};
+  if (!program.encoder()) {
+    functions.push_back(program.resolve(program.decode()));
+    functions.push_back(program.resolve(program.head()));
+  }
   std::vector<std::string> report;
   // The prefill has every op that the other two have.
   report_expansions(functions[0].graph(), program.policy().profile.strict, report);
@@ -70,8 +72,9 @@ CompiledModel compile_program(const ModelProgram& program, const EmitOptions& op
   }
   StableHloModule module = emit_module(functions, options);
   report_widenings(module, report);
-  return {std::move(module), program.target(), program.shape().architecture, program.context(),
-          std::move(report)};
+  return {
+      std::move(module), program.target(),  program.shape().architecture,
+      program.context(), std::move(report), program.encoder() ? program.encoder()->pooling() : ""};
 }
 
 }  // namespace

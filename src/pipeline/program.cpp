@@ -50,15 +50,15 @@ WeightPolicy policy_for(const Target& target, const CompileOptions& options) {
   return policy;
 }
 
-std::unique_ptr<Decoder> decoder_of(const GgufFile& file, const WeightPolicy* policy) {
+ModelSource source_of(const GgufFile& file, const WeightPolicy* policy) {
   ModelSource source = {file.path(), &file.metadata()};
   for (const GgufTensor& tensor : file.tensors()) {
     source.tensor_names.push_back(tensor.name);
   }
-  source.weight = [&](const std::string& name) {
+  source.weight = [&file, policy](const std::string& name) {
     return policy != nullptr ? load_weight(file, name, *policy) : load_weight(file, name);
   };
-  return load_decoder(source);
+  return source;
 }
 
 Tensor integer_input(Trace& trace, const std::string& name, int64_t size) {
@@ -68,18 +68,25 @@ Tensor integer_input(Trace& trace, const std::string& name, int64_t size) {
 }  // namespace
 
 ModelProgram::ModelProgram(const GgufFile& file, const CompileOptions& options, Weights weights)
-    : options_(options),
-      target_(chosen_target(options)),
-      policy_(policy_for(target_, options)),
-      decoder_(decoder_of(file, weights == Weights::kResolved ? &policy_ : nullptr)),
-      context_(options.context.value_or(
-          std::min(policy_.profile.default_context, shape().trained_context))) {
+    : options_(options), target_(chosen_target(options)), policy_(policy_for(target_, options)) {
+  ModelSource source = source_of(file, weights == Weights::kResolved ? &policy_ : nullptr);
+  source.context = options.context;
+  if (is_encoder(file.metadata())) {
+    encoder_ = Encoder::load(source);
+  } else {
+    decoder_ = load_decoder(source);
+  }
+  context_ =
+      options.context.value_or(std::min(policy_.profile.default_context, shape().trained_context));
   if (context_ < 1 || context_ > models::kMaxContext) {
     fail("the context must hold from 1 to ", models::kMaxContext, " tokens, not ", context_);
   }
 }
 
 int64_t ModelProgram::batch_tokens() const {
+  if (encoder_) {
+    return context_;
+  }
   const int64_t wanted = std::min(policy_.profile.batch_tokens, context_);
   return target_.tuned_kernels && !options_.block_order ? wanted
                                                         : std::min(wanted, kPortableBatchTokens);
@@ -105,7 +112,8 @@ Tensors ModelProgram::run_layers(Trace& trace, const Tensor& tokens, const Tenso
                       trace.state(text("blk.", layer, ".value_cache"), values)});
   }
   std::vector<KvCache> after = before;
-  Tensors hidden = decoder_->hidden(tokens, span, after);
+  Tensors hidden =
+      encoder_ ? encoder_->embed(tokens, span, after) : decoder_->hidden(tokens, span, after);
   for (size_t layer = 0; layer < before.size(); ++layer) {
     trace.update(before[layer].keys, after[layer].keys);
     trace.update(before[layer].values, after[layer].values);
@@ -114,10 +122,13 @@ Tensors ModelProgram::run_layers(Trace& trace, const Tensor& tokens, const Tenso
 }
 
 Graph ModelProgram::prefill(int64_t rows) const {
-  Trace trace("prefill");
+  Trace trace(encoder_ ? "embed" : "prefill");
   const Tensor tokens = integer_input(trace, "tokens", rows);
   const Tensor span = integer_input(trace, "span", 2);
   Tensors outputs = run_layers(trace, tokens, span);
+  if (encoder_) {
+    return build_graph(trace.finish(outputs));
+  }
   const Tensor last = slice(span, 0, 1, 2) - 1;
   Tensors last_rows;
   for (const Tensor& hidden : outputs) {

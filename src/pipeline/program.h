@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "models/encoder.h"
 #include "models/model.h"
 #include "packlane/memory/weight_policy.h"
 #include "packlane/pipeline/compile.h"
@@ -23,16 +24,21 @@ class ModelProgram {
 
   [[nodiscard]] const Target& target() const { return target_; }
   [[nodiscard]] const WeightPolicy& policy() const { return policy_; }
-  [[nodiscard]] const DecoderShape& shape() const { return decoder_->shape(); }
+  [[nodiscard]] const DecoderShape& shape() const {
+    return encoder_ ? encoder_->shape() : decoder_->shape();
+  }
+  /// Empty for a model that generates text.
+  [[nodiscard]] const std::optional<Encoder>& encoder() const { return encoder_; }
   [[nodiscard]] int64_t context() const { return context_; }
   /// The rows of a prefill.
   [[nodiscard]] int64_t batch_tokens() const;
   /// The size of the KV cache if the context had another length.
   [[nodiscard]] int64_t cache_bytes(int64_t context) const;
 
-  /// (tokens [rows], span) to (logits of the last valid row [1, vocabulary], hidden states...)
+  /// (tokens [rows], span) to (logits of the last valid row [1, vocabulary], hidden states...).
+  /// For an encoder it is named `embed`, and gives what `Encoder::embed` does.
   [[nodiscard]] Graph prefill(int64_t rows) const;
-  /// (token [1], span) to logits [1, vocabulary]
+  /// (token [1], span) to logits [1, vocabulary]. An encoder lacks this and the next.
   [[nodiscard]] Graph decode() const;
   /// (hidden states..., span) to logits [rows, vocabulary]
   [[nodiscard]] Graph head() const;
@@ -47,7 +53,8 @@ class ModelProgram {
   Target target_;
   WeightPolicy policy_;
   std::unique_ptr<Decoder> decoder_;
-  int64_t context_;
+  std::optional<Encoder> encoder_;
+  int64_t context_ = 0;
 };
 
 }  // namespace packlane

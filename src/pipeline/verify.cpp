@@ -164,8 +164,10 @@ Verifier::Verifier(const GgufFile& file, const CompileOptions& options) : progra
   for (int64_t i = 1; i <= batch + 1; ++i) {
     tokens_.push_back(static_cast<int32_t>(i * 1009 % program_.shape().vocabulary));
   }
-  functions_ = {exposed(program_.resolve(program_.prefill(batch))),
-                exposed(program_.resolve(program_.decode()))};
+  functions_ = {exposed(program_.resolve(program_.prefill(batch)))};
+  if (!program_.encoder()) {
+    functions_.push_back(exposed(program_.resolve(program_.decode())));
+  }
   probe_ = emit_module(functions_, options.emit);
   const Graph& graph = functions_[0].graph();
   if (std::ranges::any_of(
@@ -183,7 +185,7 @@ std::vector<Comparison> Verifier::run(const Invoke& invoke_probe, Executor& mode
                                                                 {{tokens_.back()}, {count, 1}}};
   std::vector<Comparison> comparisons;
   Interpreter interpreter;
-  for (size_t i = 0; i < calls.size(); ++i) {
+  for (size_t i = 0; i < functions_.size(); ++i) {
     const Graph& graph = functions_[i].graph();
     interpreter.run(graph, as_tensors(calls[i]),
                     OpChecker(graph, invoke_probe(graph.name, calls[i]), comparisons));
@@ -200,8 +202,13 @@ std::vector<Comparison> Verifier::run(const Invoke& invoke_probe, Executor& mode
     // Two runs that differ a little round their caches independently.
     tolerance += 2 * relative_error(eager, eager_logits(*unquantized_));
   }
-  model.forward(batch, 0);
-  const std::span<const float> logits = model.forward(std::span(tokens_).last(1), count);
+  // An encoder takes its whole text at once.
+  const size_t first = program_.encoder() ? 0 : batch.size();
+  if (first > 0) {
+    model.forward(batch, 0);
+  }
+  const std::span<const float> logits =
+      model.forward(std::span(tokens_).subspan(first), static_cast<int64_t>(first));
   comparisons.push_back({"logits", "the whole module", relative_error(logits, eager), tolerance});
   return comparisons;
 }

@@ -112,8 +112,10 @@ def test_a_bundle_of_another_iree_is_compiled_from_its_own_mlir(chat, chat_bundl
     bundle = shutil.copytree(chat_bundle, tmp_path / "bundle")
     manifest = manifest_of(bundle)
     manifest["iree"]["version"] = "3.0.0"
+    unusable = bytes(manifest["files"]["model.vmfb"])
+    manifest["fingerprints"]["model.vmfb"] = hashlib.sha256(unusable).hexdigest()
     (bundle / "manifest.json").write_text(json.dumps(manifest))
-    (bundle / "model.vmfb").write_bytes(bytes(manifest["files"]["model.vmfb"]))
+    (bundle / "model.vmfb").write_bytes(unusable)
     assert_near_llama_cpp(packlane.load(bundle).logits(chat.tokens), chat)
 
 
@@ -141,6 +143,7 @@ def test_a_bundle_for_another_cpu_is_refused(target, chat_bundle, tmp_path):
 def test_an_option_that_a_bundle_lacks_is_refused(chat_bundle):
     with pytest.raises(PacklaneError, match="compiled with context 256"):
         packlane.load(chat_bundle, context=64)
+    packlane.load(chat_bundle, target="host", profile="Desktop", cache_type_k="F16", strict=False)
 
 
 def test_compile_replaces_a_bundle_but_nothing_else(chat, chat_bundle, tmp_path):

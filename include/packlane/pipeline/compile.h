@@ -37,7 +37,8 @@ struct CompileOptions {
 };
 
 struct CompiledModel {
-  /// Its entry points are `prefill`, `decode` and `head`; docs/architecture.md describes them.
+  /// Its entry points are `prefill`, `decode` and `head`, or else `embed`; docs/architecture.md
+  /// describes them.
   StableHloModule module;
   Target target;
   std::string architecture;
@@ -45,6 +46,8 @@ struct CompiledModel {
   /// One line for each thing that costs memory or quality, such as a weight that is not kept
   /// packed.
   std::vector<std::string> report;
+  /// For an embedding model, the pooling that its file names: "mean", "cls" or "last".
+  std::string pooling = {};
 };
 
 /// Reads no weights, unless they are widened or written inline. Errors start with the file's path.

@@ -1,13 +1,14 @@
 """The `packlane` command. docs/cli.md is its manual."""
 
 import os
+import signal
 import sys
 
 import typer
 
 from .. import _progress
 from .._errors import PacklaneError
-from . import building, reports, running, scoring, timing
+from . import building, embedding, reports, running, scoring, timing
 
 app = typer.Typer(
     help="Compiles quantized GGUF models without unpacking their weights, and runs them.",
@@ -19,6 +20,7 @@ app = typer.Typer(
 )
 for command in (
     running.run,
+    embedding.embed,
     building.compile,
     building.convert,
     reports.inspect,
@@ -35,6 +37,8 @@ for command in (
 def main() -> None:
     # NumPy's BLAS would start a spinning thread on each core, and nothing here uses it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # As an exception, it removes half-written output on its way out.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     _progress.enable()
     try:
         app(prog_name="packlane")

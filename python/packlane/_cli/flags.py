@@ -75,6 +75,10 @@ def given_text(text: str | None, file: Path | None) -> str | None:
         return text
     if text is not None:
         raise PacklaneError("give the text with -p or with -f, not both")
+    return text_of(file)
+
+
+def text_of(file: Path) -> str:
     try:
         return file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:

@@ -16,6 +16,7 @@ from .._bundle import Bundle
 from .._errors import PacklaneError
 from .._files import whole_file
 from .._options import CompileOptions, core_options
+from .._source import source_of
 from . import flags
 from .tables import print_table, printable, size_text
 
@@ -42,8 +43,8 @@ def inspect(
     """List tensors with their encodings, block orders and sizes."""
     path = flags.model_path(model, hub_name, offline)
     if graph:
-        source, options = _source_and_options(path, flags.compile_options(call))
-        picture = _core.draw_layer(_core.GgufFile(source), core_options(options))
+        file, options = _source_and_options(path, flags.compile_options(call))
+        picture = _core.draw_layer(file, core_options(options))
         with whole_file(graph) as draft:
             draft.write_text(picture, encoding="utf-8")
         _progress.note(f"Wrote {graph}")
@@ -89,14 +90,11 @@ def _totals(tensors: Tensors, group_of: Callable[[Mapping[str, Any]], tuple[str,
     return [[group[0], len(sizes[group]), size_text(sum(sizes[group])), *group[1:]] for group in groups]
 
 
-def _source_and_options(path: Path, options: CompileOptions) -> tuple[Path, CompileOptions]:
+def _source_and_options(path: Path, options: CompileOptions) -> tuple[_core.GgufFile, CompileOptions]:
     if not path.is_dir():
-        return path, options
+        return _core.GgufFile(path), options
     bundle = _api.open_bundle(path, options)
-    source = Path(bundle.manifest["source"]["path"])
-    if not source.is_file():
-        raise PacklaneError(f"{source}: the bundle's source is not there; name the GGUF file with -m")
-    return source, bundle.options
+    return source_of(bundle), bundle.options
 
 
 def plan(

@@ -1,0 +1,68 @@
+"""A loaded embedding model."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, get_args
+
+from ._bundle import Bundle
+from ._errors import PacklaneError
+from ._loading import check_tokens, load_parts
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+Pooling = Literal["mean", "cls", "last"]
+"""In the order of the rows that the entry point gives."""
+
+
+class Embedder:
+    """Made by `packlane.load_embedder`. It serves one call at a time."""
+
+    def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
+        manifest = bundle.manifest
+        self._source = manifest["source"]["path"]
+        if not bundle.is_embedding_model:
+            raise PacklaneError(f"{self._source}: a {manifest['architecture']} model gives no embeddings")
+        self._runtime, self._tokenizer = load_parts(bundle, threads)
+        self.context_length: int = manifest["context"]
+        self.width: int = manifest["entry_points"]["embed"]["outputs"][0]["shape"][1]
+        self._vocabulary_size = bundle.vocabulary_size
+        self._pooling = manifest.get("pooling")
+
+    def tokenize(self, text: str) -> list[int]:
+        return self._tokenizer.result().encode(text)
+
+    def embed(
+        self,
+        texts: str | Sequence[str | Sequence[int]],
+        *,
+        pooling: Pooling | None = None,
+        normalize: bool = True,
+        truncate: bool = False,
+    ) -> "NDArray[np.float32]":
+        """`[texts, width]`. A text may be token ids. `pooling` takes the place of the model's own."""
+        import numpy as np
+
+        if (pooling := pooling or self._pooling) not in get_args(Pooling):
+            raise PacklaneError(f"{self._source}: choose the pooling: one of {', '.join(get_args(Pooling))}")
+        batch: Sequence[str | Sequence[int]] = [texts] if isinstance(texts, str) else texts
+        inputs = [self._tokens_of(text, number, truncate) for number, text in enumerate(batch, 1)]
+        vectors = np.empty((len(inputs), self.width), np.float32)
+        for vector, tokens in zip(vectors, inputs, strict=True):
+            plain, unit = self._pooled(tokens)
+            vector[:] = (unit if normalize else plain)[get_args(Pooling).index(pooling)]
+        return vectors
+
+    def _pooled(self, tokens: list[int]) -> "list[NDArray[np.float32]]":
+        return self._runtime.call("embed", [tokens, [0, len(tokens)]])
+
+    def _tokens_of(self, text: str | Sequence[int], number: int, truncate: bool) -> list[int]:
+        tokens = self.tokenize(text) if isinstance(text, str) else list(text)
+        if truncate and len(tokens) > self.context_length:
+            # The last token is the separator.
+            del tokens[self.context_length - 1 : -1]
+        try:
+            check_tokens(tokens, self.context_length, self._vocabulary_size)
+        except PacklaneError as error:
+            raise PacklaneError(f"text {number}: {error}") from error
+        return tokens

@@ -1,0 +1,48 @@
+"""What every kind of model needs to run: its module in IREE, and its tokenizer."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+from . import _core
+from ._bundle import ARCHIVE, Bundle
+from ._cache import runnable_module
+from ._errors import PacklaneError
+from ._tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from ._runtime import Runtime
+
+
+def load_parts(bundle: Bundle, threads: int | None) -> "tuple[Runtime, Future[Tokenizer]]":
+    """A bundle without a usable tokenizer still takes ids, so that error waits in the future."""
+    _check_machine(bundle)
+    # Both take long to load. The tokenizer's temporaries are gone before the KV cache is made.
+    with ThreadPoolExecutor(1) as loader:
+        tokenizer = loader.submit(bundle.load_tokenizer)
+        from ._runtime import Runtime
+    _core.release_free_memory()
+    manifest = bundle.manifest
+    module, archive = runnable_module(bundle), bundle.folder / ARCHIVE
+    return Runtime(module, archive, manifest["entry_points"], manifest["tensors"], threads), tokenizer
+
+
+def check_tokens(tokens: Sequence[int], context: int, vocabulary: int) -> None:
+    if not 1 <= len(tokens) <= context:
+        raise PacklaneError(f"got {len(tokens)} tokens; the context holds from 1 to {context}")
+    if outside := [token for token in tokens if not 0 <= token < vocabulary]:
+        raise PacklaneError(f"token {outside[0]} is outside the vocabulary of {vocabulary}")
+
+
+def _check_machine(bundle: Bundle) -> None:
+    target = bundle.manifest["target"]
+    if not _core.host_can_run(target):
+        raise PacklaneError(f"{bundle.folder}: made for target {target}, which this machine cannot run")
+    cache = bundle.cache_bytes
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if cache > memory:
+        raise PacklaneError(
+            f"a context of {bundle.manifest['context']} tokens needs a KV cache of {cache / 1e9:.1f} GB, "
+            f"and this machine has {memory / 1e9:.1f} GB of memory"
+        )

@@ -1,0 +1,74 @@
+"""BERT against llama.cpp's embeddings."""
+
+import json
+
+import numpy as np
+import pytest
+from cli_support import error_of, output_of, rms
+
+import packlane
+from packlane import PacklaneError
+from tools.embedding_fixtures import CONTEXT, FIXTURE, POOLINGS, TEXTS, write_bert
+
+EXPECTED = dict(zip(POOLINGS, np.load(FIXTURE)["vectors"], strict=True))
+# Keys and values are f16, and tuned kernels round activations to 8 bits.
+TOLERANCES = {"portable": 0.002, "tuned": 0.02}
+
+
+@pytest.fixture(scope="module")
+def bert(tmp_path_factory):
+    return write_bert(tmp_path_factory.mktemp("bert") / "bert.gguf", pooling=POOLINGS["cls"], packed=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"kernels": "portable"}])
+def test_every_pooling_matches_llama_cpp(bert, options):
+    embedder = packlane.load_embedder(bert, **options)
+    tolerance = TOLERANCES[options.get("kernels", "tuned")]
+    for pooling, expected in EXPECTED.items():
+        # The longest text goes first, so that the others find its rows in the padding.
+        vectors = embedder.embed(TEXTS[::-1], pooling=pooling, normalize=False)[::-1]
+        assert rms(vectors - expected) < tolerance * rms(expected)
+    unit = EXPECTED["cls"] / np.linalg.norm(EXPECTED["cls"], axis=1, keepdims=True)
+    assert rms(embedder.embed(TEXTS) - unit) < tolerance * rms(unit)
+
+
+@pytest.mark.parametrize(
+    "change", [{"causal": True}, {"zeroed": "token_types.weight"}, {"zeroed": "position_embd.weight"}]
+)
+def test_the_comparison_fails_without_a_feature(change, tmp_path):
+    embedder = packlane.load_embedder(write_bert(tmp_path / "bert.gguf", packed=True, **change))
+    error = rms(embedder.embed(TEXTS, normalize=False) - EXPECTED["mean"])
+    assert error > 3 * TOLERANCES["tuned"] * rms(EXPECTED["mean"])
+
+
+def test_the_command_embeds_each_line(bert, tmp_path):
+    (tmp_path / "texts.txt").write_bytes("\ufeffCafé\r\n\r\nab c\r\n".encode())
+    lines = output_of("embed", "-m", bert, "-f", tmp_path / "texts.txt").splitlines()
+    embedder = packlane.load_embedder(bert)
+    assert embedder.tokenize("ab") == [2, 31, 6, 3]
+    vectors = np.array([json.loads(line) for line in lines], np.float32)
+    np.testing.assert_array_equal(vectors, embedder.embed(["cafe", "", "ab c"]))
+
+
+def test_a_long_text_is_refused_or_cut(bert):
+    embedder = packlane.load_embedder(bert)
+    with pytest.raises(PacklaneError, match=f"text 2: got 102 tokens; the context holds from 1 to {CONTEXT}"):
+        embedder.embed(["a", "a " * 100])
+    np.testing.assert_array_equal(
+        embedder.embed("a " * 100, truncate=True), embedder.embed("a " * (CONTEXT - 2))
+    )
+
+
+def test_plan_and_verify_take_an_embedding_model(bert):
+    assert json.loads(output_of("plan", "-m", bert, "--json"))["context"] == CONTEXT
+    assert "agree with eager execution" in output_of("verify", "-m", bert)
+
+
+def test_the_wrong_kind_of_model_is_named(bert, chat_bundle, tmp_path):
+    assert "use `packlane embed`" in error_of("run", "-m", bert, "-p", "a")
+    with pytest.raises(PacklaneError, match="a llama model gives no embeddings"):
+        packlane.load_embedder(chat_bundle)
+    with pytest.raises(PacklaneError, match=r"bert\.pooling_type.*no reranking"):
+        packlane.load_embedder(write_bert(tmp_path / "reranker.gguf", pooling=4))
+    with pytest.raises(PacklaneError, match="no positions for a context of 45"):
+        packlane.load_embedder(bert, context=CONTEXT + 1)
