@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from packlane import _api, _bench, _perplexity, _plan, _progress
+from packlane import _api, _bench, _core, _perplexity, _plan, _progress
 from packlane._errors import PacklaneError
 from packlane._options import CompileOptions
 from tools import _markdown, benchmark_models, llama_cpp
@@ -97,7 +97,8 @@ def _figures(pattern: str, output: str) -> list[float]:
 
 def _row(result: Result, workload: Workload) -> list[str]:
     # A ggml type has the same size in both runtimes.
-    plan = _plan.plan(workload.model, workload.options(result.cache_type) | {"context": _CHUNK_TOKENS})
+    file = _core.GgufFile(workload.model)
+    plan = _plan.plan(file, workload.options(result.cache_type) | {"context": _CHUNK_TOKENS})
     mean, error = result.divergence
     return [
         result.runtime,
