@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from cli_support import assert_near_llama_cpp, output_of, rms
+from cli_support import assert_near_llama_cpp, error_of, output_of, rms
 
 import packlane
 from packlane import _core
@@ -45,19 +45,7 @@ def test_eager_logits_match_llama_cpp_in_f32(name, fixtures):
 
 
 @pytest.mark.parametrize(
-    "name",
-    cases_with_these_by_default(
-        "llama_experts",
-        "qwen2",
-        "qwen3",
-        "qwen3moe",
-        "gemma2",
-        "gemma3",
-        "phi3",
-        "granite",
-        "smollm3",
-        "gpt2",
-    ),
+    "name", cases_with_these_by_default("qwen3moe", "gemma2", "gemma3", "phi3", "granite", "gpt2")
 )
 def test_tuned_logits_match_llama_cpp(name, fixtures, tmp_path):
     fixture = fixtures[name]
@@ -73,7 +61,7 @@ def test_tuned_logits_match_llama_cpp(name, fixtures, tmp_path):
         assert_near_llama_cpp(stepwise, fixture)
 
 
-@pytest.mark.parametrize("name", cases_with_these_by_default("gemma2", "gpt2"))
+@pytest.mark.parametrize("name", cases_with_these_by_default("gemma2"))
 def test_portable_logits_match_llama_cpp_in_f32(name, fixtures):
     fixture = fixtures[name]
     model = packlane.load(fixture.model, kernels="portable")
@@ -192,3 +180,8 @@ def test_longrope_follows_the_allocated_context_and_one_archive_serves_both(fixt
     for context in (64, 65):
         module = _core.compile_model(file, _core.CompileOptions(context=context)).module
         assert file.tensors().keys() <= module.tensors().keys()
+
+
+def test_gpt2_cannot_run_past_its_position_table(fixtures):
+    error = error_of("plan", "-m", fixtures["gpt2"].model, "-c", "44")
+    assert "44 tokens is longer than the 43 positions of tensor 'position_embd.weight'" in error
