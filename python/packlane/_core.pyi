@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
@@ -41,13 +41,32 @@ class Generator:
     def __init__(
         self,
         executor: Executor,
-        prompt: Sequence[int],
+        prompt: list[int],
         options: SamplingOptions,
-        stop_tokens: Sequence[int],
+        stop_tokens: list[int],
         max_tokens: int,
     ) -> None: ...
+    def reuse(self, cached: list[int]) -> int: ...
     def next(self) -> int | None: ...
-    def stop_reason(self) -> Literal["running", "stop_token", "max_tokens", "context_full"]: ...
+    def stop_reason(self) -> _StopReason: ...
+
+_StopReason = Literal["running", "stop_token", "max_tokens", "context_full"]
+
+class SequenceLimits:
+    def __init__(self, context: int, vocabulary: int, stop_tokens: list[int], max_tokens: int, /) -> None: ...
+
+class Steering:
+    def __init__(self, biases: dict[int, float], presence: float, frequency: float, /) -> None: ...
+
+class Sequence:
+    def __init__(
+        self, prompt: list[int], options: SamplingOptions, limits: SequenceLimits, steering: Steering, /
+    ) -> None: ...
+    def reusable(self, cached: list[int]) -> int: ...
+    def pick(self, logits: NDArray[np.float32], allowed: bytes) -> int | None: ...
+    def stop_reason(self) -> _StopReason: ...
+
+def log_chances(logits: NDArray[np.float32], token: int, count: int) -> list[tuple[int, float]]: ...
 
 class RunningMean:
     count: int

@@ -1,23 +1,20 @@
 """A loaded model: generation, logits and tokenizing."""
 
-import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from . import _core
 from ._bundle import Bundle
 from ._errors import PacklaneError
 from ._loading import check_tokens, load_parts
-from ._options import Sampling
+from ._options import Sampling, core_sampling
+from ._slots import Slots
 from ._tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
-
-    from ._runtime import Runtime
 
 
 class Reply:
@@ -25,6 +22,8 @@ class Reply:
 
     def __init__(self, generator: _core.Generator, tokenizer: Tokenizer, prompt: list[int]) -> None:
         self.prompt_tokens = prompt
+        self.cached_tokens = 0
+        """How many of them the KV cache held already."""
         self.tokens: list[int] = []
         self.prompt_seconds = 0.0
         """Until the first token was picked."""
@@ -87,7 +86,8 @@ class Model:
         self.vocabulary_size = bundle.vocabulary_size
         self._batch: int = entries["prefill"]["inputs"][0]["shape"][0]
         self._head_rows: int = entries["head"]["inputs"][0]["shape"][0]
-        self._forward = _Forward(self._runtime)
+        self._slots = Slots(self._runtime, manifest)
+        self._forward = _Forward(self._slots)
         self._executor = _core.PythonExecutor(
             self._forward, self.context_length, self._batch, self.vocabulary_size
         )
@@ -141,9 +141,10 @@ class Model:
     def _logit_rows(self, tokens: Sequence[int], first: int = 0) -> "Iterator[NDArray[np.float32]]":
         """The logits after each token from `first` on, a few rows at a time."""
         self._take_cache()
+        self._forward.cached.clear()
         for position in range(0, len(tokens), self._batch):
             batch = tokens[position : position + self._batch]
-            _, *hidden = self._runtime.call("prefill", [batch, [position, len(batch)]])
+            _, *hidden = self._runtime.call("prefill", [batch, self._slots.span(0, position, len(batch))])
             for start in range(max(0, first - position), len(batch), self._head_rows):
                 count = min(self._head_rows, len(batch) - start)
                 rows = [state[start : start + count] for state in hidden]
@@ -155,28 +156,31 @@ class Model:
             self._reply._supersede()
 
     def _start(self, prompt: list[int], max_tokens: int | None, sampling: Sampling | None) -> Reply:
-        settings = asdict(sampling or Sampling())
-        seed = settings["seed"]
-        settings["seed"] = secrets.randbits(64) if seed is None or seed < 0 else seed % 2**64
         tokenizer = self._tokenizer.result()
         generator = _core.Generator(
             self._executor,
             prompt,
-            _core.SamplingOptions(**settings),
-            tokenizer.settings.stop_tokens,
+            core_sampling(sampling or Sampling()),
+            list(tokenizer.settings.stop_tokens),
             -1 if max_tokens is None else max_tokens,
         )
         self._take_cache()
         self._reply = Reply(generator, tokenizer, prompt)
+        self._reply.cached_tokens = generator.reuse(self._forward.cached)
         return self._reply
 
 
 class _Forward:
     """Apart from the model, since the garbage collector cannot see a cycle that runs through C++."""
 
-    def __init__(self, runtime: "Runtime") -> None:
-        self._runtime = runtime
+    def __init__(self, slots: Slots) -> None:
+        self._slots = slots
+        self.cached: list[int] = []
+        """The tokens whose keys and values the cache is known to hold."""
 
     def __call__(self, tokens: list[int], position: int) -> "NDArray[np.float32]":
-        function = "decode" if len(tokens) == 1 else "prefill"
-        return self._runtime.call(function, [tokens, [position, len(tokens)]])[0]
+        del self.cached[position:]
+        logits = self._slots.forward(0, tokens, position)
+        if len(self.cached) == position:
+            self.cached += tokens
+        return logits

@@ -1,6 +1,7 @@
 """What can be chosen when compiling and when sampling."""
 
-from dataclasses import dataclass
+import secrets
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal, TypedDict
 
@@ -49,3 +50,8 @@ class Sampling:
     repeat_last_n: int = 64
     seed: int | None = None
     """None or a negative number gives a new one for each reply."""
+
+
+def core_sampling(sampling: Sampling) -> _core.SamplingOptions:
+    seed = secrets.randbits(64) if sampling.seed is None or sampling.seed < 0 else sampling.seed % 2**64
+    return _core.SamplingOptions(**asdict(sampling) | {"seed": seed})

@@ -148,14 +148,19 @@ class Tokenizer:
 
         Control tokens print nothing, and bytes that form no character print as U+FFFD.
         """
-        # The library's own stream cannot be flushed, and holds back all text while bytes are invalid.
-        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        decoder.decode(b"".join(map(self._bytes, prompt_ids[-_LONGEST_CHARACTER:])))
+        decoder = self.decoder_after(prompt_ids)
         for token in ids:
-            if text := decoder.decode(self._bytes(token)):
+            if text := decoder.decode(self.bytes_of(token)):
                 yield text
         if text := decoder.decode(b"", final=True):
             yield text
+
+    def decoder_after(self, prompt_ids: Sequence[int]) -> codecs.IncrementalDecoder:
+        """It takes the bytes of the tokens that follow, and may hold the start of a character."""
+        # The library's own stream cannot be flushed, and holds back all text while bytes are invalid.
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        decoder.decode(b"".join(map(self.bytes_of, prompt_ids[-_LONGEST_CHARACTER:])))
+        return decoder
 
     def _encode(self, text: str, parse_special: bool) -> list[int]:
         try:
@@ -191,7 +196,7 @@ class Tokenizer:
     def _spelling(self, token: int | None) -> str:
         return "" if token is None else self._compiled.id_to_token(token) or ""
 
-    def _bytes(self, token: int) -> bytes:
+    def bytes_of(self, token: int) -> bytes:
         if token in self._literal_bytes:
             return self._literal_bytes[token]
         spelling = self._spelling(token)

@@ -1,9 +1,16 @@
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+
+#include "base/text.h"
 #include "bindings/bindings.h"
 #include "generate/generator.h"
 #include "generate/perplexity.h"
+#include "generate/prediction.h"
 
 namespace packlane::bindings {
 namespace {
+
+using Ids = std::vector<int32_t>;
 
 /// Runs the model through a Python function, which has IREE's runtime.
 class PythonExecutor final : public Executor {
@@ -48,6 +55,42 @@ void bind_text_score(nb::module_& module) {
       .def_ro("same_top", &TextScore::same_top);
 }
 
+const char* name_of(StopReason reason) {
+  constexpr std::array kNames = {"running", "stop_token", "max_tokens", "context_full"};
+  return kNames.at(static_cast<size_t>(reason));
+}
+
+/// The log-probability of the token, and then those of the `count` likeliest.
+std::vector<std::pair<int32_t, double>> log_chances(const FloatArray& logits, int32_t token,
+                                                    size_t count) {
+  if (token < 0 || std::cmp_greater_equal(token, logits.size())) {
+    fail("token ", token, " is outside the vocabulary");
+  }
+  const Prediction prediction({logits.data(), logits.size()});
+  std::vector<std::pair<int32_t, double>> chances = {{token, prediction.log_chance(token)}};
+  for (const int32_t likely : prediction.likeliest(count)) {
+    chances.emplace_back(likely, prediction.log_chance(likely));
+  }
+  return chances;
+}
+
+void bind_sequence(nb::module_& module) {
+  nb::class_<SequenceLimits>(module, "SequenceLimits")
+      .def(nb::init<int64_t, int64_t, Ids, int64_t>());
+  nb::class_<Steering>(module, "Steering").def(nb::init<std::map<int32_t, float>, float, float>());
+  const auto pick = [](Sequence& self, const FloatArray& logits, const nb::bytes& allowed) {
+    return self.pick({logits.data(), logits.size()},
+                     {static_cast<const uint8_t*>(allowed.data()), allowed.size()});
+  };
+  nb::class_<Sequence>(module, "Sequence")
+      .def(nb::init<Ids, const SamplingOptions&, SequenceLimits, Steering>())
+      .def("reusable",
+           [](const Sequence& self, const Ids& cached) { return self.reusable(cached); })
+      .def("pick", pick)
+      .def("stop_reason", [](const Sequence& self) { return name_of(self.stop_reason()); });
+  module.def("log_chances", log_chances);
+}
+
 }  // namespace
 
 void bind_generation(nb::module_& module) {
@@ -66,10 +109,9 @@ void bind_generation(nb::module_& module) {
                     int64_t>(),
            nb::keep_alive<1, 2>())
       .def("next", &Generator::next)
-      .def("stop_reason", [](const Generator& generator) {
-        constexpr std::array kNames = {"running", "stop_token", "max_tokens", "context_full"};
-        return kNames.at(static_cast<size_t>(generator.stop_reason()));
-      });
+      .def("reuse", [](Generator& self, const Ids& cached) { return self.reuse(cached); })
+      .def("stop_reason", [](const Generator& self) { return name_of(self.stop_reason()); });
+  bind_sequence(module);
 }
 
 }  // namespace packlane::bindings

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "generate/sampler.h"
+#include "generate/sequence.h"
 
 namespace packlane {
 
@@ -24,15 +24,14 @@ class Executor {
   virtual std::span<const float> forward(std::span<const int32_t> tokens, int64_t position) = 0;
 };
 
-enum class StopReason : uint8_t { kRunning, kStopToken, kMaxTokens, kContextFull };
-
 class Generator {
  public:
-  /// A negative `max_tokens` sets no limit. The executor must outlive the generator. Throws for an
-  /// empty prompt, one longer than the context, and an id outside the vocabulary.
+  /// A negative `max_tokens` sets no limit. The executor must outlive the generator.
   Generator(Executor& executor, std::vector<int32_t> prompt, const SamplingOptions& options,
             std::vector<int32_t> stop_tokens, int64_t max_tokens);
 
+  /// Before `next`: says what the executor's cache holds, and gives how much of that is kept.
+  int64_t reuse(std::span<const int32_t> cached);
   /// The next token, or nothing once generation has stopped. A stop token is not given out. A token
   /// is run only when the one after it is asked for, so the first call runs the prompt.
   std::optional<int32_t> next();
@@ -43,13 +42,8 @@ class Generator {
   std::span<const float> run_pending_tokens();
 
   Executor& executor_;
-  Sampler sampler_;
-  /// The prompt, then what was generated.
-  std::vector<int32_t> tokens_;
-  std::vector<int32_t> stop_tokens_;
-  int64_t max_tokens_;
-  int64_t generated_ = 0;
-  /// How many of `tokens_` are in the executor's cache.
+  Sequence sequence_;
+  /// How many of its tokens are in the executor's cache.
   int64_t cached_ = 0;
   StopReason stop_reason_ = StopReason::kRunning;
 };
