@@ -128,6 +128,8 @@ def test_verify_names_the_weight_whose_block_order_is_wrongly_declared(chat, cha
     other = packlane.compile(chat.model, tmp_path / "other", emit="mlir", block_order="INPUT_BLOCK_MAJOR")
     right, wrong = (stored_bytes(folder, "blk.1.ffn_down.weight") for folder in (bundle, other))
     (bundle / "model.irpa").write_bytes((bundle / "model.irpa").read_bytes().replace(right, wrong))
+    manifest = json.loads((bundle / "manifest.json").read_text())
+    (bundle / "manifest.json").write_text(json.dumps(manifest | {"fingerprints": {}}))
     assert "first to diverge is linear of 'blk.1.ffn_down.weight' in prefill" in error_of(
         "verify", "-m", bundle
     )

@@ -33,6 +33,16 @@ def test_a_seed_repeats_a_reply(model):
     assert tokens(1) == tokens(1) != tokens(2)
 
 
+def test_a_cached_prefix_is_not_run_again_and_changes_nothing(model, chat_bundle):
+    model.generate("hello there, in the end", max_tokens=4, sampling=GREEDY).text()
+    reply = model.generate("hello there, again", max_tokens=8, sampling=GREEDY)
+    fresh = packlane.load(chat_bundle).generate("hello there, again", max_tokens=8, sampling=GREEDY)
+    assert reply.text() == fresh.text()
+    assert (reply.cached_tokens, fresh.cached_tokens) == (len(model.tokenize("hello there,")), 0)
+    model.logits([9] * 20)
+    assert model.generate("hello there, again").cached_tokens == 0
+
+
 def test_a_full_context_ends_the_reply(model):
     prompt = "a" * 1000
     with pytest.raises(PacklaneError, match="context"):

@@ -8,18 +8,26 @@ import typer
 
 from .. import _progress
 from .._errors import PacklaneError
-from . import building, embedding, reports, running, scoring, timing
+from . import building, embedding, housekeeping, reports, running, scoring, serving, timing
+from .examples import EXAMPLES
+
+
+def _epilog(command: str) -> str:
+    # The mark keeps the lines from being rewrapped.
+    return "\n  packlane ".join(["\b\nExamples:", *EXAMPLES[command]])
+
 
 app = typer.Typer(
-    help="Compiles quantized GGUF models without unpacking their weights, and runs them.",
+    callback=housekeeping.common_flags,
+    epilog=_epilog("run"),
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
     running.run,
+    serving.serve,
     embedding.embed,
     building.compile,
     building.convert,
@@ -31,7 +39,11 @@ for command in (
     timing.bench,
     scoring.perplexity,
 ):
-    app.command()(command)
+    app.command(epilog=_epilog(command.__name__))(command)
+cache = typer.Typer(help="List or remove what Packlane keeps.", epilog=_epilog("cache"), no_args_is_help=True)
+cache.command()(housekeeping.ls)
+cache.command()(housekeeping.rm)
+app.add_typer(cache, name="cache")
 
 
 def main() -> None:

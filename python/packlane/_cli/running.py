@@ -10,14 +10,14 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from .. import _api, _core, _progress
+from .. import _api, _chat, _core
 from .._bundle import Bundle
 from .._errors import PacklaneError
 from .._files import whole_file
-from .._model import Model, Reply
 from .._options import Sampling
 from .._tokenizer import Tokenizer
 from . import flags
+from .conversation import converse, show
 
 _USUAL = Sampling()
 
@@ -57,6 +57,8 @@ def run(
 ) -> None:
     """Answer a prompt, or chat."""
     text = flags.given_text(prompt, file)
+    if not no_chat:
+        _chat.prepare()
     loaded = _api.load(
         flags.model_path(model, hub_name, offline), threads=threads, **flags.compile_options(call)
     )
@@ -66,9 +68,9 @@ def run(
     messages = [] if system is None else [{"role": "system", "content": system}]
     if not no_chat and loaded.has_chat_template:
         if text is None:
-            _converse(loaded, messages, max_tokens, sampling)
+            converse(loaded, messages, max_tokens, sampling)
         else:
-            _show(
+            show(
                 loaded.chat(
                     [*messages, {"role": "user", "content": text}], max_tokens=max_tokens, sampling=sampling
                 )
@@ -76,37 +78,7 @@ def run(
     elif text is None or messages:
         raise PacklaneError("without a chat template, give a prompt with -p or -f, and no system message")
     else:
-        _show(loaded.generate(text, max_tokens=max_tokens, sampling=sampling))
-
-
-def _converse(model: Model, messages: list[dict[str, str]], max_tokens: int, sampling: Sampling) -> None:
-    _progress.note("Type a message. Ctrl-D ends the chat.")
-    while True:
-        print("> ", end="", file=sys.stderr, flush=True)
-        if not (line := sys.stdin.readline()):
-            return
-        if line.strip():
-            messages.append({"role": "user", "content": line.strip()})
-            reply = model.chat(messages, max_tokens=max_tokens, sampling=sampling)
-            _show(reply)
-            messages.append({"role": "assistant", "content": reply.text()})
-
-
-def _show(reply: Reply) -> None:
-    for piece in reply:
-        print(piece, end="", flush=True)
-    print(flush=True)
-    if reply.stop_reason == "context_full":
-        _progress.note("note: the context is full; -c makes it longer")
-    # The prompt's pass picks the first token, and one more pass picks a stop token.
-    steps = len(reply.tokens) - (reply.stop_reason != "stop_token")
-    if steps < 0:
-        return
-    prompt = len(reply.prompt_tokens)
-    speeds = f"prompt: {prompt} tokens, {prompt / reply.prompt_seconds:.1f} tokens/s"
-    if steps > 0:
-        speeds += f"; reply: {len(reply.tokens)} tokens, {steps / reply.generation_seconds:.1f} tokens/s"
-    _progress.note(speeds)
+        show(loaded.generate(text, max_tokens=max_tokens, sampling=sampling))
 
 
 def logits(

@@ -1,0 +1,68 @@
+"""The cache's commands, and the version."""
+
+import json
+import time
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from .. import _cache_entries, _progress
+from .._errors import PacklaneError
+from .._files import cache_folder
+from . import flags
+from .tables import print_table, size_text
+
+
+def print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        from importlib.metadata import version
+
+        print(f"packlane {version('packlane')} (IREE {version('iree-base-runtime')})")
+        raise typer.Exit
+
+
+def common_flags(
+    version: Annotated[
+        bool, Option("--version", callback=print_version, is_eager=True, help="Print it, with IREE's.")
+    ] = False,
+) -> None:
+    """Compiles quantized GGUF models without unpacking their weights, and runs them."""
+
+
+def ls(as_json: flags.AsJson = False) -> None:
+    """List compiled bundles and fetched models."""
+    entries = _cache_entries.list_entries()
+    if as_json:
+        print(json.dumps([asdict(entry) for entry in entries], indent=2, default=str))
+        return
+    print_table(
+        ["id", "kind", "size", "made", "model"],
+        (
+            [one.id, one.kind, size_text(one.bytes), time.strftime("%F", time.localtime(one.made)), one.model]
+            for one in entries
+        ),
+    )
+    _progress.note(f"{size_text(sum(entry.bytes for entry in entries))} in {cache_folder()}")
+
+
+def rm(
+    names: Annotated[
+        list[str] | None, Argument(help="Ids that `ls` shows, USER/REPO, or GGUF files whose bundles go.")
+    ] = None,
+    everything: Annotated[bool, Option("--all", help="Remove every entry.")] = False,
+) -> None:
+    """Remove entries. Your own GGUF files are never touched."""
+    if everything == bool(names):
+        raise PacklaneError("name what to remove, or give --all")
+    entries = _cache_entries.list_entries()
+    for name in names or []:
+        if not any(entry.goes_by(name) for entry in entries):
+            raise PacklaneError(f"the cache has nothing named {name!r}; `packlane cache ls` lists it")
+    chosen = [entry for entry in entries if everything or any(map(entry.goes_by, names or []))]
+    for entry in chosen:
+        entry.remove()
+    _progress.note(
+        f"Removed {len(chosen)} of {len(entries)} entries, {size_text(sum(one.bytes for one in chosen))}"
+    )

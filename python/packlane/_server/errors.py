@@ -1,0 +1,25 @@
+"""Errors in the shape of OpenAI's."""
+
+from typing import Any
+
+from starlette.responses import JSONResponse
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str, *, param: str | None = None, code: str | None = None):
+        super().__init__(message)
+        self.status = status
+        self.param = param
+        self.code = code
+
+    def body(self) -> dict[str, Any]:
+        kind = {429: "rate_limit_error", 500: "server_error"}.get(self.status, "invalid_request_error")
+        # A client's own words come back in messages, and may hold lone surrogates.
+        message, param = (
+            text and text[:1000].encode(errors="replace").decode() for text in (str(self), self.param)
+        )
+        return {"error": {"message": message, "type": kind, "param": param, "code": self.code}}
+
+    def response(self) -> JSONResponse:
+        headers = {429: {"Retry-After": "1"}, 401: {"WWW-Authenticate": "Bearer"}}.get(self.status)
+        return JSONResponse(self.body(), self.status, headers)

@@ -1,0 +1,255 @@
+"""The server through the official client. Expected texts come from the model used alone."""
+
+import http.client
+import json
+import random
+import re
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import openai
+import pydantic
+import pytest
+from cli_support import error_of
+from server_support import client_of, health, serving, wait_until
+
+import packlane
+from packlane import Sampling
+from packlane._server.app import MAX_BODY_BYTES
+from packlane._server.completions import Completions
+from packlane._server.embeddings import Embedding
+from tools.embedding_fixtures import write_bert
+
+HELLO = [{"role": "user", "content": "hello"}]
+GREEDY = Sampling(temperature=0)
+SLOTS = {}
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # The client says so of /v1/completions.
+
+
+@pytest.fixture(scope="module")
+def alone(chat_bundle):
+    return packlane.load(chat_bundle)
+
+
+@pytest.fixture(scope="module")
+def client(chat):
+    with serving(Completions(packlane.load(chat.model, **SLOTS), "tiny")) as client:
+        yield client
+
+
+def chat_with(client, messages=HELLO, **parameters):
+    return client.chat.completions.create(model="any", messages=messages, **{"max_tokens": 12} | parameters)
+
+
+def complete(client, prompt="hello", **parameters):
+    return client.completions.create(model="any", prompt=prompt, **parameters)
+
+
+def streamed(chunks):
+    return "".join(chunk.choices[0].delta.content for chunk in chunks if chunk.choices)
+
+
+def test_a_chat_completion_whole_and_streamed(client, alone):
+    expected = alone.chat(HELLO, max_tokens=12, sampling=Sampling(temperature=2, seed=1))
+    whole = chat_with(client, temperature=2, seed=1)
+    assert whole.choices[0].message.content == expected.text()
+    assert (whole.choices[0].finish_reason, whole.model) == ("length", "tiny")
+    assert (whole.usage.prompt_tokens, whole.usage.completion_tokens) == (len(expected.prompt_tokens), 12)
+    assert chat_with(client, temperature=2, seed=4).choices[0].message.content != expected.text()
+
+    chunks = list(
+        chat_with(client, temperature=2, seed=1, stream=True, stream_options={"include_usage": True})
+    )
+    assert streamed(chunks) == expected.text()
+    assert (chunks[0].choices[0].delta.role, chunks[-2].choices[0].finish_reason) == ("assistant", "length")
+    assert chunks[-1].usage.total_tokens == whole.usage.total_tokens
+    assert chat_with(client, [*HELLO, whole.choices[0].message.model_dump(), *HELLO]).choices
+
+
+def test_a_stop_string_ends_the_text_even_across_tokens(client):
+    letters = {str(token): 30 for token in b"abc"}
+    parameters = {"logit_bias": letters, "temperature": 2, "seed": 1, "max_tokens": 40, "presence_penalty": 2}
+    text = complete(client, **parameters).choices[0].text
+    assert re.fullmatch("[abc]{40}", text)
+    for stop in (text[20:24], text[:1], text[-3:] + "x"):
+        cut = complete(client, stop=["zz", stop], **parameters).choices[0]
+        assert (cut.text, cut.finish_reason) == (text.split(stop)[0], "stop" if stop in text else "length")
+        chunks = complete(client, stop=stop, stream=True, **parameters)
+        assert "".join(chunk.choices[0].text for chunk in chunks) == cut.text
+
+
+def test_logprobs_and_penalties_follow_from_the_logits(client, alone):
+    tokens, expected = alone.tokenize("hello"), []
+    counts = np.zeros(alone.vocabulary_size)
+    for _ in range(30):
+        logits = alone.logits(tokens)[-1].astype(np.float64)
+        bias = np.isin(np.arange(len(logits)), list(b"abcd")) * 50
+        tokens.append(int(np.argmax(logits + bias - 0.7 * counts - 1.5 * (counts > 0))))
+        counts[tokens[-1]] += 1
+        expected.append(logits - np.log(np.exp(logits).sum()))
+    steering = {"frequency_penalty": 0.7, "presence_penalty": 1.5, "logit_bias": dict.fromkeys(b"abcd", 50)}
+    choice = complete(client, max_tokens=30, temperature=0, logprobs=2, **steering).choices[0]
+    assert choice.text.encode() == bytes(tokens[-30:]) and choice.logprobs.text_offset == list(range(30))
+    chosen = [row[token] for row, token in zip(expected, tokens[-30:], strict=True)]
+    np.testing.assert_allclose(choice.logprobs.token_logprobs, chosen, atol=1e-4)
+
+    first = chat_with(client, logprobs=True, top_logprobs=3).choices[0].logprobs.content[0]
+    logits = alone.logits(alone.chat(HELLO).prompt_tokens)[-1].astype(np.float64)
+    top = np.sort(logits - np.log(np.exp(logits).sum()))[:-4:-1]
+    np.testing.assert_allclose([one.logprob for one in first.top_logprobs], top, atol=1e-4)
+
+
+class Pet(pydantic.BaseModel):
+    name: str = pydantic.Field(max_length=6)
+    legs: int = pydantic.Field(ge=0, le=8)
+    tame: bool
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_random_model_keeps_to_a_schema(client, seed):
+    reply = client.chat.completions.parse(model="any", messages=HELLO, response_format=Pet, seed=seed)
+    assert isinstance(reply.choices[0].message.parsed, Pet) and reply.choices[0].finish_reason == "stop"
+
+
+def test_a_shared_prefix_is_not_computed_again(client, alone):
+    shared = list(range(40, 140))
+    complete(client, [*shared, 1, 2], max_tokens=3)
+    reply = complete(client, [*shared, 3, 4], max_tokens=3, temperature=0)
+    assert reply.usage.prompt_tokens_details.cached_tokens == 100
+    assert reply.choices[0].text == alone._start([*shared, 3, 4], 3, GREEDY).text()
+
+
+def test_a_full_context_ends_the_reply(client, alone):
+    reply = complete(client, [5] * (alone.context_length - 2), logit_bias={"97": 100})
+    assert (reply.choices[0].text, reply.choices[0].finish_reason) == ("aaa", "length")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("n", 2),
+        ("tools", [{"type": "function", "function": {"name": "f"}}]),
+        ("mirostat", 2),
+        ("temperature", 3),
+        ("temperature", "hot"),
+        ("top_logprobs", 2),
+        ("stop", [1]),
+        ("messages", []),
+        ("messages", [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]),
+        ("messages", [{"role": "user", "content": "a" * 1000}]),
+        ("response_format", {"type": "json_schema"}),
+        ("response_format", {"type": "json_schema", "json_schema": {"schema": {"type": "pet"}}}),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_by_name(client, name, value):
+    with pytest.raises(openai.BadRequestError) as caught:
+        chat_with(client, extra_body={name: value})
+    assert (caught.value.param, caught.value.type) == (name, "invalid_request_error")
+    assert name in caught.value.body["message"]
+
+
+def post(client, body, path="/v1/completions", **options):
+    connection = http.client.HTTPConnection(client.base_url.host, client.base_url.port)
+    connection.request("POST", path, body, **options)
+    return connection
+
+
+def test_bad_bodies_and_routes_get_openais_errors(client):
+    def status_of(body, **options):
+        response = post(client, body, **options).getresponse()
+        assert json.load(response)["error"].keys() == {"message", "type", "param", "code"}
+        return response.status
+
+    for body in (b"", b"[]", b"\xff", b"[" * 100_000, b'{"prompt": "\\ud800"}', b'{"prompt": [9999]}'):
+        assert status_of(body) == 400
+    assert status_of(b"{}", headers={"Content-Length": MAX_BODY_BYTES + 1}) == 413
+    assert status_of(iter([b" " * (MAX_BODY_BYTES + 1)])) == 413
+    assert [status_of(b"{}", path=path) for path in ("/v1/no", "/health", "/v1/embeddings")] == [
+        404,
+        405,
+        400,
+    ]
+
+
+def test_the_queue_is_bounded_and_a_client_that_leaves_frees_its_slot(chat_bundle):
+    model = packlane.load(chat_bundle)
+    gate, steps = threading.Event(), []
+    decode = model._slots.decode
+    model._slots.decode = lambda rows: (steps.append(rows), gate.wait(), decode(rows))[-1]
+    endless = {"prompt": "hello there", "max_tokens": 200, "logit_bias": {"97": 100}}
+    with serving(Completions(model, "tiny"), queue=1) as client:
+        try:
+            running = post(client, json.dumps(endless | {"stream": True}))
+            wait_until(lambda: steps)
+            waiting = post(client, json.dumps(endless))
+            wait_until(lambda: health(client)["requests"] == 2)
+            with pytest.raises(openai.RateLimitError):
+                complete(client)
+            running.close()
+            waiting.close()
+            wait_until(lambda: health(client)["requests"] == 0)
+        finally:
+            gate.set()
+        wait_until(lambda: health(client)["busy_slots"] == 0)
+        assert len(steps) == 1 and complete(client).choices
+
+
+def test_500_mixed_requests_from_16_clients_each_get_their_own_reply(client, alone):
+    generator = random.Random(0)
+    cases = []
+    for seed in range(500):
+        text = generator.choice(["", "the same start " * 12]) + str(seed)
+        is_chat, is_streamed, count = seed % 2, seed % 3 == 0, generator.randint(1, 10)
+        reply = (alone.chat if is_chat else alone.generate)(
+            text, max_tokens=count, sampling=Sampling(seed=seed)
+        )
+        cases.append(
+            (text, is_chat, {"stream": is_streamed, "max_tokens": count, "seed": seed}, reply.text())
+        )
+
+    def answer(case):
+        text, is_chat, parameters, _ = case
+        if not is_chat:
+            reply = complete(client, text, **parameters)
+            return "".join(one.choices[0].text for one in (reply if parameters["stream"] else [reply]))
+        reply = chat_with(client, [{"role": "user", "content": text}], **parameters)
+        return streamed(reply) if parameters["stream"] else reply.choices[0].message.content
+
+    with ThreadPoolExecutor(16) as pool:
+        assert list(pool.map(answer, cases)) == [case[-1] for case in cases]
+
+
+def test_embeddings(tmp_path):
+    embedder = packlane.load_embedder(write_bert(tmp_path / "bert.gguf", packed=True))
+    expected = embedder.embed(["ab c", "d"])
+    with serving(Embedding(embedder, "tiny")) as client:
+        for options in (
+            {"input": ["ab c", "d"]},
+            {"input": embedder.tokenize("ab c"), "encoding_format": "float"},
+        ):
+            reply = client.embeddings.create(model="any", **options)
+            np.testing.assert_array_equal([one.embedding for one in reply.data], expected[: len(reply.data)])
+        assert reply.usage.prompt_tokens == 5
+        for name, value in (("dimensions", 8), ("input", "a " * 100), ("input", [])):
+            with pytest.raises(openai.BadRequestError, match=name):
+                client.embeddings.create(model="any", **{"input": "a", name: value})
+
+
+def test_the_command_binds_to_loopback_and_takes_a_key(chat_bundle):
+    command = [sys.executable, "-m", "packlane", "serve", "-m", chat_bundle, "--port", "0", "--api-key", "k"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url, port = re.search(r"(http://127\.0\.0\.1:(\d+)/v1)", server.stderr.readline()).groups()
+            assert [model.id for model in client_of(url, "k").models.list()] == ["a bundle"]
+            assert chat_with(client_of(url, "k")).choices and health(client_of(url))["status"] == "ok"
+            for call in (chat_with, lambda client: client.models.list()):
+                with pytest.raises(openai.AuthenticationError):
+                    call(client_of(url, "wrong"))
+            assert "in use" in error_of("serve", "-m", chat_bundle, "--port", port)
+        finally:
+            server.send_signal(signal.SIGINT)
+        assert (server.stderr.read(), server.wait()) == ("", 0)
