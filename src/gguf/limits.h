@@ -6,7 +6,7 @@
 namespace packlane::gguf {
 
 /// Of memory, for the decoded headers of all parts together. It also bounds the time to read them.
-inline constexpr int64_t kMaxHeaderBytes = 64'000'000;
+inline constexpr int64_t kMaxHeaderBytes = 48'000'000;
 inline constexpr int64_t kMaxParts = 4096;
 inline constexpr int64_t kMaxKeys = 65'536;
 inline constexpr int64_t kMaxTensors = 32'768;

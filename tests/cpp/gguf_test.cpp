@@ -159,15 +159,15 @@ TEST(a_string_longer_than_the_window_of_the_reader_is_whole) {
 }
 
 TEST(a_header_is_refused_before_it_takes_too_much_memory) {
-  const std::pair<uint32_t, std::string> values[] = {{8, gguf_bytes<uint64_t>(64'000'000)},
-                                                     {kArray, array_start(7, 8'000'000)},
+  const std::pair<uint32_t, std::string> values[] = {{8, gguf_bytes<uint64_t>(48'000'000)},
+                                                     {kArray, array_start(7, 6'000'000)},
                                                      {kArray, array_start(8, 2'000'000)},
                                                      {kArray, array_start(kArray, 2'000'000)}};
   for (const auto& [type, payload] : values) {
     const check::TempFolder folder;
     const std::string path = GgufBuilder{.keys = {{"k", type, payload}}}.write(folder / "m.gguf");
     std::filesystem::resize_file(path, 100'000'000);
-    check_path_refused(path, "key 'k': the header needs more than the limit of 64.0 MB");
+    check_path_refused(path, "key 'k': the header needs more than the limit of 48.0 MB");
   }
 }
 
