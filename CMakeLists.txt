@@ -3,6 +3,7 @@ project(packlane VERSION 0.1.0 LANGUAGES CXX)
 
 option(PACKLANE_PYTHON "Build the Python extension" OFF)
 option(PACKLANE_TESTS "Build the C++ tests" OFF)
+option(PACKLANE_FUZZ "Build the fuzzers, and the library with their instrumentation; needs Clang" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -15,30 +16,27 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
 set(PACKLANE_WARNINGS -Wall -Wextra -Wno-missing-field-initializers)
 set(PACKLANE_GENERATED ${PROJECT_BINARY_DIR}/generated)
+set(PACKLANE_LAYERS
+    base encoding tensor formats memory gguf models trace graph passes hlo irpa generate pipeline)
+set(PACKLANE_SANITIZERS -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+    -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
 
 include(src/formats/formats.cmake)
-include(cmake/kernels.cmake)
+include(cmake/layers.cmake)
+# The fuzzers never run a kernel, so their build takes this file from another.
+if(NOT PACKLANE_EMBEDDED_KERNELS)
+  include(cmake/kernels.cmake)
+endif()
 
 list(TRANSFORM PACKLANE_FORMATS REPLACE ".+" "Format \\0()" OUTPUT_VARIABLE declarations)
 list(TRANSFORM PACKLANE_FORMATS REPLACE ".+" "formats::\\0()" OUTPUT_VARIABLE calls)
 list(JOIN calls ", " calls)
 configure_file(src/formats/builtin_formats.cpp.in ${PACKLANE_GENERATED}/builtin_formats.cpp @ONLY)
+set(PACKLANE_GENERATED_SOURCES ${PACKLANE_GENERATED}/builtin_formats.cpp ${PACKLANE_EMBEDDED_KERNELS})
 
-add_library(packlane STATIC ${PACKLANE_GENERATED}/builtin_formats.cpp ${PACKLANE_EMBEDDED_KERNELS})
+add_library(packlane STATIC ${PACKLANE_GENERATED_SOURCES})
 add_library(packlane::packlane ALIAS packlane)
-foreach(layer base encoding tensor formats memory gguf models trace graph passes hlo irpa generate pipeline)
-  file(GLOB sources CONFIGURE_DEPENDS src/${layer}/*.cpp)
-  target_sources(packlane PRIVATE ${sources})
-  # Compiling a layer as one unit parses the standard headers once.
-  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${layer})
-endforeach()
-set_target_properties(packlane PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-target_compile_features(packlane PUBLIC cxx_std_20)
-# A fused multiply-add would round the reference decoders differently from one CPU to the next.
-target_compile_options(packlane PRIVATE ${PACKLANE_WARNINGS} -ffp-contract=off -ftree-vectorize)
-target_include_directories(packlane
-  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
-  PRIVATE src)
+packlane_add_layers(packlane ${PACKLANE_LAYERS})
 
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
@@ -62,6 +60,11 @@ endif()
 
 if(PACKLANE_TESTS)
   enable_testing()
+  include(cmake/sanitized.cmake)
   add_subdirectory(tests/cpp)
   add_subdirectory(tools/bench_kernels)
+endif()
+
+if(PACKLANE_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()

@@ -4,18 +4,21 @@ VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
 BUILD := build/dev
 ARM_BUILD := build/arm
+FUZZ_BUILD := build/fuzz
+CLANG ?= clang++
 export PATH := $(BIN):$(PATH)
 
 # The formatter and the linters are held to one release series, because their verdicts change.
 DEV_TOOLS := 'cmake>=3.25,<5' 'ninja>=1.11,<2' 'nanobind>=3.1,<4' 'scikit-build-core>=1.0,<2' \
   'pytest>=9,<10' 'ruff>=0.17,<0.18' 'mypy>=2.5,<2.6' 'clang-format>=23,<24' 'clang-tidy>=23,<24' \
-  'build>=1.2,<2' 'psutil>=7' types-psutil
+  'build>=1.2,<2' 'psutil>=7' types-psutil 'pytest-xdist>=3.6,<4'
 
 CPP_FILES := $(shell find $(wildcard include src tests tools examples) -name '*.h' -o -name '*.cpp')
 # Folders are listed so that a removed file is noticed too.
 BUILD_INPUTS := CMakeLists.txt pyproject.toml $(shell find cmake include src)
 
-.PHONY: help setup programs test test-arm lint format demo bench bench-kernels bench-cache accuracy wheel clean
+.PHONY: help setup programs test test-cpp test-python test-sanitized test-arm fuzz lint format demo \
+  bench bench-kernels bench-cache accuracy wheel clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -44,9 +47,21 @@ $(BUILD)/installed: $(VENV)/tools-installed $(BUILD_INPUTS)
 programs: setup
 	@"$(BIN)/cmake" --build $(BUILD)
 
-test: programs ## Run the C++ and Python tests
+test: test-cpp test-python ## Run the C++ and Python tests
+
+test-cpp: programs
 	$(BUILD)/tests/cpp/packlane_tests
-	"$(BIN)/python" -m pytest
+
+test-python: setup
+	"$(BIN)/python" -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# The eager ops allocate so often that long allocation stacks and a large quarantine would slow them.
+test-sanitized: export ASAN_OPTIONS ?= malloc_context_size=4:quarantine_size_mb=16
+test-sanitized: export UBSAN_OPTIONS ?= print_stacktrace=1
+test-sanitized: setup ## Run the C++ tests, kernels included, under ASan and UBSan
+	@"$(BIN)/cmake" --build $(BUILD) --target sanitized_tests kernel_tests bench_kernels
+	$(BUILD)/tests/cpp/kernel_tests
+	$(BUILD)/tests/cpp/sanitized_tests
 
 # Debian keeps the Arm C library here.
 test-arm: export QEMU_LD_PREFIX ?= /usr/aarch64-linux-gnu
@@ -60,6 +75,15 @@ test-arm: setup ## Test the Arm kernels, and tiny models on them, under emulatio
 	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check --upgrade --no-deps --only-binary :all: \
 	  --platform manylinux_2_28_aarch64 --target $(ARM_BUILD)/runtime $$(grep -o 'iree-base-runtime==[0-9.]*' pyproject.toml)
 	"$(BIN)/python" -m tools.emulated_models $(ARM_BUILD)
+
+fuzz: setup ## Fuzz each parser for 10 minutes; ARGS passes options
+	@command -v $(CLANG) >/dev/null || { \
+	  echo "This needs Clang and its runtime. On Debian or Ubuntu: apt install clang libclang-rt-dev"; \
+	  exit 1; }
+	"$(BIN)/cmake" -G Ninja -B $(FUZZ_BUILD) -DCMAKE_CXX_COMPILER=$(CLANG) -DPACKLANE_FUZZ=ON \
+	  -DPACKLANE_EMBEDDED_KERNELS="$(CURDIR)/$(BUILD)/generated/embedded_kernels.cpp"
+	"$(BIN)/cmake" --build $(FUZZ_BUILD)
+	"$(BIN)/python" -m tools.fuzz $(FUZZ_BUILD) $(ARGS)
 
 lint: setup ## Check formatting, run the linters and the type checker
 	@echo "clang-format"

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-OUR_FILES = "/(include/packlane|src/[a-z_]+|tests/cpp|tools/bench_kernels|examples)/"
+OUR_FILES = "/(include/packlane|src/[a-z_]+|tests/cpp|tests/fuzz|tools/bench_kernels|examples)/"
 KERNEL_FLAGS = ["-std=c++20", "-march=x86-64-v3", "-ffreestanding", f"-I{ROOT / 'src'}"]
 
 
@@ -51,6 +51,8 @@ def units_of(build: Path) -> list[Unit]:
         units.append(joined(build / "lint" / "kernels.cpp", kernels, KERNEL_FLAGS))
 
     public_flags = ["-std=c++20", f"-I{ROOT / 'include'}"]
+    fuzzer_flags = [*public_flags, f"-I{ROOT / 'src'}"]
+    units += [Unit(source, fuzzer_flags) for source in sorted(ROOT.glob("tests/fuzz/*.cpp"))]
     return units + [Unit(source, public_flags) for source in sorted(ROOT.glob("examples/**/*.cpp"))]
 
 

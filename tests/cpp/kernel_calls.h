@@ -18,6 +18,13 @@ namespace packlane::testing {
 /// What output buffers start as, so that a test can tell what a kernel left alone.
 inline constexpr float kUntouched = -12345;
 
+/// Under sanitizers, the one instruction set that has been built with them. Otherwise empty.
+#ifdef PACKLANE_SANITIZED_SET
+inline constexpr std::string_view kSanitizedSet = PACKLANE_SANITIZED_SET;
+#else
+inline constexpr std::string_view kSanitizedSet;
+#endif
+
 /// The kernels of one instruction set.
 class KernelLibrary {
  public:
@@ -39,15 +46,18 @@ class KernelLibrary {
 
 /// Runs `body` for each instruction set that this CPU has.
 inline void for_each_instruction_set(const std::function<void(const KernelLibrary&)>& body) {
-  if (!TargetOptimizers::find("host").tuned_kernels) {
-    SKIP("there are no tuned kernels for this CPU");
-  }
+  bool has_run = false;
   for (const std::string& name : TargetOptimizers::names()) {
     const Target target = TargetOptimizers::find(name);
-    if (target.tuned_kernels && host_can_run(name)) {
+    const bool is_wanted = kSanitizedSet.empty() || kSanitizedSet == target.instruction_set;
+    if (target.tuned_kernels && host_can_run(name) && is_wanted) {
       const check::Context context(target.instruction_set);
-      body(KernelLibrary(target.instruction_set));
+      body(KernelLibrary(kSanitizedSet.empty() ? target.instruction_set : "sanitized"));
+      has_run = true;
     }
+  }
+  if (!has_run) {
+    SKIP("there are no tuned kernels for this CPU");
   }
 }
 
@@ -158,7 +168,8 @@ struct FormatKernels {
     }
 
    private:
-    static constexpr int64_t kMargin = 64;
+    /// A margin would hide a read past the end from ASan.
+    static constexpr int64_t kMargin = kSanitizedSet.empty() ? 64 : 0;
     int64_t size_;
     std::vector<float> floats_;
   };

@@ -45,6 +45,7 @@ Tensor exact_activations(RandomTensors& random, int64_t tokens, int64_t columns)
     }
   }
   values.resize(tokens * columns);
+  values.shrink_to_fit();
   return {{tokens, columns}, std::move(values)};
 }
 

@@ -1,0 +1,8 @@
+target_compile_options(packlane PUBLIC ${PACKLANE_SANITIZERS} -fsanitize=fuzzer-no-link -O1 -g1)
+foreach(name gguf names)
+  add_executable(fuzz_${name} ${name}_fuzzer.cpp)
+  target_include_directories(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_options(fuzz_${name} PRIVATE ${PACKLANE_WARNINGS})
+  target_link_libraries(fuzz_${name} PRIVATE packlane)
+  target_link_options(fuzz_${name} PRIVATE ${PACKLANE_SANITIZERS} -fsanitize=fuzzer)
+endforeach()
