@@ -11,14 +11,14 @@ export PATH := $(BIN):$(PATH)
 # The formatter and the linters are held to one release series, because their verdicts change.
 DEV_TOOLS := 'cmake>=3.25,<5' 'ninja>=1.11,<2' 'nanobind>=3.1,<4' 'scikit-build-core>=1.0,<2' \
   'pytest>=9,<10' 'ruff>=0.17,<0.18' 'mypy>=2.5,<2.6' 'clang-format>=23,<24' 'clang-tidy>=23,<24' \
-  'build>=1.2,<2' 'psutil>=7' types-psutil 'pytest-xdist>=3.6,<4'
+  'openai>=3,<4' 'build>=1.2,<2' 'psutil>=7' types-psutil 'pytest-xdist>=3.6,<4'
 
 CPP_FILES := $(shell find $(wildcard include src tests tools examples) -name '*.h' -o -name '*.cpp')
 # Folders are listed so that a removed file is noticed too.
 BUILD_INPUTS := CMakeLists.txt pyproject.toml $(shell find cmake include src)
 
 .PHONY: help setup programs test test-cpp test-python test-sanitized test-arm fuzz lint format demo \
-  bench bench-kernels bench-cache accuracy wheel clean
+  bench bench-kernels bench-server bench-cache accuracy wheel clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -47,9 +47,9 @@ $(BUILD)/installed: $(VENV)/tools-installed $(BUILD_INPUTS)
 programs: setup
 	@"$(BIN)/cmake" --build $(BUILD)
 
-test: test-cpp test-python ## Run the C++ and Python tests
+test: test-sanitized test-python ## Run the C++ tests, under sanitizers, and the Python tests
 
-test-cpp: programs
+test-cpp: programs ## Run only the C++ tests, without sanitizers
 	$(BUILD)/tests/cpp/packlane_tests
 
 test-python: setup
@@ -106,6 +106,9 @@ bench: programs ## Measure speed beside llama.cpp; ARGS passes options
 
 bench-kernels: programs ## Measure each encoding's kernels beside the machine's limits; ARGS passes options
 	@$(BUILD)/tools/bench_kernels/bench_kernels $(ARGS)
+
+bench-server: setup ## Measure the server's throughput and memory
+	@"$(BIN)/python" -m tools.bench_server $(ARGS)
 
 bench-cache: setup ## Measure the KV cache types beside llama.cpp's; ARGS passes options
 	@"$(BIN)/python" -m tools.bench_cache $(ARGS)

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <random>
 
 #include "packlane/tensor/format.h"
@@ -55,7 +56,7 @@ class RandomTensors {
     }
     const int64_t block_bytes = format.encoding.block_bytes();
     const int64_t size = stored_byte_count(shape, format.encoding);
-    const std::vector<std::byte> pool = tame_blocks(format.encoding);
+    const std::vector<std::byte>& pool = pool_of(format);
     const int last = static_cast<int>(std::ssize(pool) / block_bytes) - 1;
     std::vector<std::byte> blocks;
     while (std::ssize(blocks) < size - format.encoding.trailer_bytes()) {
@@ -70,13 +71,22 @@ class RandomTensors {
   /// Repeated, it is about 1 as an f16 and 0.75 as an f32.
   static constexpr std::byte kTrailerByte{0x3f};
 
+  static const std::vector<std::byte>& pool_of(const Format& format) {
+    static std::map<std::pair<std::string, int64_t>, std::vector<std::byte>> pools;
+    std::vector<std::byte>& pool = pools[{format.name, format.encoding.block_bytes()}];
+    if (pool.empty()) {
+      pool = RandomTensors(1).tame_blocks(format.encoding);
+    }
+    return pool;
+  }
+
   /// Random bytes often hold a huge or NaN scale. Decoding them finds the blocks that do not,
   /// without knowing where a format keeps its scales.
   std::vector<std::byte> tame_blocks(const TensorEncoding& encoding) {
     constexpr int64_t kCandidates = 512;
     const int64_t block_bytes = encoding.block_bytes();
     std::vector<std::byte> kept;
-    while (std::ssize(kept) < 32 * block_bytes) {
+    while (std::ssize(kept) < 64 * block_bytes) {
       std::vector<std::byte> raw = bytes(kCandidates * block_bytes);
       raw.resize(raw.size() + encoding.trailer_bytes(), kTrailerByte);
       const Tensor candidates(
