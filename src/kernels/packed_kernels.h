@@ -3,6 +3,7 @@
 
 #include "kernels/packed_matmul.h"
 #include "kernels/packed_matvec.h"
+#include "kernels/packed_quad.h"
 
 namespace packlane::kernels {
 
@@ -33,9 +34,15 @@ struct PackedKernels {
 
   static void multiply_panel(const uint8_t* weight, const void* activations, size_t columns,
                              Range tokens, const Output& output, size_t row) {
-    PackedMatmul<Format>::run(Weight(weight, output.rows, columns),
-                              static_cast<const BatchActivations*>(activations), tokens, output,
-                              row);
+    const Weight tiled(weight, output.rows, columns);
+    const auto* x = static_cast<const BatchActivations*>(activations);
+    if constexpr (kWideLanes == 2 * kLanes) {
+      if (tokens.last - tokens.first <= PackedQuad<Format>::kMaxTokens) {
+        PackedQuad<Format>::run(tiled, x, tokens, output, row);
+        return;
+      }
+    }
+    PackedMatmul<Format>::run(tiled, x, tokens, output, row);
   }
 
   static void decode_row(const uint8_t* table, size_t rows, size_t columns, size_t row, float* y) {

@@ -15,6 +15,33 @@ inline constexpr size_t kBatchTokens = 256;
 
 using QuadTotals = WideFloats[kQuadTokens * kPanelVectors];
 
+__attribute__((noinline)) inline void write_totals(const QuadTotals* totals, Range tokens,
+                                                   const Output& stored_output, size_t row) {
+  const Output output = stored_output;
+  for (size_t i = 0; i < tokens.last - tokens.first; ++i) {
+    output.write_panel(tokens.first + i, row,
+                       totals[i / kQuadTokens] + i % kQuadTokens * kPanelVectors);
+  }
+}
+
+/// Fetches the next stretch of a panel's tiles a little with each group. In a burst, the fetches
+/// would wait for each other, and memory would rest while a few tokens are multiplied.
+struct StretchFetch {
+  PACKLANE_INLINE void advance() {
+    for (size_t line = 0; next < end && line < lines_at_once; ++line, next += kCacheLine) {
+      PACKLANE_UNROLL
+      for (size_t tile = 0; tile < kPanelTiles; ++tile) {
+        __builtin_prefetch(next + tile * tile_bytes, 0, 2);
+      }
+    }
+  }
+
+  const uint8_t* next;
+  const uint8_t* end;
+  size_t tile_bytes;
+  size_t lines_at_once;
+};
+
 /// One unpacked group of a panel, as `add_group` reads it.
 template <class Group, class Form>
 class alignas(kCacheLine) PanelGroup {
@@ -72,10 +99,7 @@ class PackedMatmul {
       QuadTotals totals[kBatchTokens / kQuadTokens];
       multiply_panel(weight, row / kTileRows, x + token * weight.groups,
                      divide_up(batch, kQuadTokens), totals);
-      for (size_t i = 0; i < batch; ++i) {
-        output.write_panel(token + i, row,
-                           totals[i / kQuadTokens] + i % kQuadTokens * kPanelVectors);
-      }
+      write_totals(totals, {token, token + batch}, output, row);
     }
   }
 
@@ -91,20 +115,14 @@ class PackedMatmul {
         const uint8_t* bytes = weight.tile(smaller(first_tile + tile, weight.tiles - 1));
         unpack_stretch(weight, bytes + first * kGroupBytes, count, tile, stretch);
       }
-      // The next stretch is fetched a little with each quad.
-      const uint8_t* ahead = first + count < weight.groups
-                                 ? weight.tile(first_tile) + (first + count) * kGroupBytes
-                                 : weight.tile(first_tile + kPanelTiles);
-      const size_t lines = divide_up(kStretchGroups * kGroupBytes, quads * kCacheLine);
+      const uint8_t* next = first + count < weight.groups
+                                ? weight.tile(first_tile) + (first + count) * kGroupBytes
+                                : weight.tile(first_tile + kPanelTiles);
+      StretchFetch fetch = {next, next + kStretchGroups * kGroupBytes, weight.tile_bytes,
+                            divide_up(kStretchGroups * kGroupBytes, quads * count * kCacheLine)};
       for (size_t quad = 0; quad < quads; ++quad) {
-        for (size_t line = 0; line < lines; ++line, ahead += kCacheLine) {
-          PACKLANE_UNROLL
-          for (size_t tile = 0; tile < kPanelTiles; ++tile) {
-            __builtin_prefetch(ahead + tile * weight.tile_bytes, 0, 2);
-          }
-        }
         multiply_quad(stretch, count, x + (quad * weight.groups + first) * kQuadTokens,
-                      weight.groups * kQuadTokens, first == 0, totals[quad]);
+                      weight.groups * kQuadTokens, first == 0, totals[quad], fetch);
       }
     }
   }
@@ -121,7 +139,9 @@ class PackedMatmul {
 
   __attribute__((noinline)) static void multiply_quad(const Unpacked* group, size_t count,
                                                       const Activations* x, size_t quad_stride,
-                                                      bool is_first, QuadTotals& stored) {
+                                                      bool is_first, QuadTotals& stored,
+                                                      StretchFetch& stored_fetch) {
+    StretchFetch fetch = stored_fetch;
     QuadTotals totals;
     PACKLANE_UNROLL
     for (size_t i = 0; i < kQuadTokens * kPanelVectors; ++i) {
@@ -132,12 +152,14 @@ class PackedMatmul {
       for (size_t line = 0; line < kQuadTokens * sizeof(Activations); line += kCacheLine) {
         __builtin_prefetch(reinterpret_cast<const uint8_t*>(x + quad_stride) + line);
       }
+      fetch.advance();
       add_group<Group, Form, kQuadTokens, kPanelVectors>(*group, x, totals);
     }
     PACKLANE_UNROLL
     for (size_t i = 0; i < kQuadTokens * kPanelVectors; ++i) {
       stored[i] = totals[i];
     }
+    stored_fetch.next = fetch.next;
   }
 };
 

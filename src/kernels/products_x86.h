@@ -62,15 +62,19 @@ struct VnniForm : ByteSteps, WordByWord<VnniForm> {
 
 /// With one vector of rows each word is used once, so the product can load it itself.
 struct SingleUseForm : VnniForm {
-  template <size_t kSteps, size_t kTokens, size_t kVectors, class Weights>
+  template <size_t kSteps, size_t kTokens, size_t kVectors, class Weights, class Dots>
   PACKLANE_INLINE static void add_dots(const Weights& weights, const Activations* x,
-                                       size_t first_step, Ints (&dots)[1]) {
+                                       size_t first_step, Dots (&dots)[kTokens]) {
     PACKLANE_UNROLL
     for (size_t step = first_step; step < first_step + kSteps; ++step) {
-      const auto& word = *static_cast<const int8_t (*)[4]>(activations_for(*x, step));
-      __asm__("vpdpbusd %2%{1to8%}, %1, %0"
-              : "+v"(dots[0])
-              : "v"(weights.codes(0, step)), "m"(word));
+      const auto rows = weights.codes(0, step);
+      PACKLANE_UNROLL
+      for (size_t token = 0; token < kTokens; ++token) {
+        const auto& word = *static_cast<const int8_t (*)[4]>(activations_for(x[token], step));
+        __asm__("vpdpbusd %2%{1to%c3%}, %1, %0"
+                : "+v"(dots[token])
+                : "v"(rows), "m"(word), "i"(kLanesOf<Dots>));
+      }
     }
   }
 };

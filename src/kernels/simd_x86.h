@@ -154,6 +154,15 @@ PACKLANE_INLINE WideFloats load_wide_halves(const uint8_t* address, size_t strid
       kAllLanes, _mm256_set_m128i(load<__m128i>(address + stride), load<__m128i>(address)));
 }
 
+PACKLANE_INLINE WideFloats side_by_side(Floats low, Floats high) {
+  return _mm512_maskz_insertf32x8(kAllLanes, _mm512_castps256_ps512(low), high, 1);
+}
+
+PACKLANE_INLINE WideWords side_by_side(Words low, Words high) {
+  return bits_as<WideWords>(
+      _mm512_maskz_inserti32x8(kAllLanes, _mm512_castsi256_si512(native(low)), native(high), 1));
+}
+
 PACKLANE_INLINE WideFloats to_floats(WideInts value) {
   return __builtin_convertvector(value, WideFloats);
 }

@@ -83,9 +83,10 @@ TEST(products_match_the_reference_on_ragged_shapes) {
   for_each_tuned_format([](const FormatKernels& tuned) {
     RandomTensors random(1);
     const int64_t many = blocks_to_cover(tuned.format, 1700);
-    for (const Sizes& sizes : {Sizes{1, 1, 1, 1}, Sizes{2, 7, 2, 3}, Sizes{3, 24, 3, 2},
-                               Sizes{4, 32, 1, 1}, Sizes{5, 75, 3, 4}, Sizes{7, 41, many, 2},
-                               Sizes{263, 19, blocks_to_cover(tuned.format, 800), 1}}) {
+    for (const Sizes& sizes :
+         {Sizes{1, 1, 1, 1}, Sizes{2, 7, 2, 3}, Sizes{3, 24, 3, 2}, Sizes{4, 32, 1, 1},
+          Sizes{5, 75, 3, 4}, Sizes{7, 41, many, 2}, Sizes{11, 83, many, 1},
+          Sizes{263, 19, blocks_to_cover(tuned.format, 800), 1}}) {
       const check::Context context(text(sizes.tokens, " tokens and ", sizes.rows, " rows"));
       check_product(tuned, random_product(random, tuned.format, sizes), sizes.groups);
     }
@@ -252,7 +253,7 @@ TEST(matmul_leaves_padding_rows_alone) {
     constexpr int64_t kRows = 21;
     const Product product = random_product(random, tuned.format, {kTokens, kRows, 2, 2});
     const std::vector<float> whole = tuned.run_matmul(product, 2);
-    for (const int32_t count : {-3, 0, 1, 6, 12, 99}) {
+    for (const int32_t count : {-3, 0, 1, 3, 6, 12, 99}) {
       const int32_t span[] = {40, count};
       std::vector<float> expected = whole;
       std::fill(expected.begin() + std::clamp<int64_t>(count, 0, kTokens) * kRows, expected.end(),
