@@ -11,7 +11,7 @@ from ._errors import PacklaneError
 from ._model import Model
 from ._options import CompileOptions, core_options
 
-_DEFAULTS = {"profile": "desktop", "weights": "archive"}
+_DEFAULTS = {"profile": "desktop", "weights": "archive", "slots": 1}
 
 
 def compile(

@@ -66,6 +66,10 @@ class Bundle:
         return options
 
     @property
+    def slots(self) -> int:
+        return self.options.get("slots") or 1
+
+    @property
     def cache_bytes(self) -> int:
         tensors = self.manifest["tensors"]
         return sum(tensor["bytes"] for name, tensor in tensors.items() if name.endswith("_cache"))

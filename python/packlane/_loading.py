@@ -42,7 +42,9 @@ def _check_machine(bundle: Bundle) -> None:
     cache = bundle.cache_bytes
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if cache > memory:
+        each = f" in each of {bundle.slots} slots" if bundle.slots > 1 else ""
         raise PacklaneError(
-            f"a context of {bundle.manifest['context']} tokens needs a KV cache of {cache / 1e9:.1f} GB, "
+            f"a context of {bundle.manifest['context']} tokens{each} "
+            f"needs a KV cache of {cache / 1e9:.1f} GB, "
             f"and this machine has {memory / 1e9:.1f} GB of memory"
         )

@@ -45,6 +45,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     _check_parts(manifest)
     _check_tensors(manifest)
     _check_entry_points(manifest)
+    _check_slots(manifest)
     for work in _tables_in(manifest.table("kernel_work")).values():
         work.get("description", str)
         _size(work, "weight_bytes")
@@ -75,6 +76,8 @@ def _check_options(options: Fields) -> None:
             raise options.error(key, "is not an option of a bundle")
         if key in ("context", "inline_limit"):
             _size(options, key)
+        elif key == "slots":
+            options.count(key)
         else:
             options.get(key, str if key in _TEXT_OPTIONS else bool)
 
@@ -128,3 +131,17 @@ def _check_entry_points(manifest: Fields) -> None:
         taken = [spec["shape"][-1] for spec in entries.values["head"]["inputs"][:-1]]
         if given != taken:
             raise entries.error("head", f"takes widths of {taken}, but prefill gives {given}")
+
+
+def _check_slots(manifest: Fields) -> None:
+    options, entries = manifest.table("options"), manifest.values["entry_points"]
+    if "embed" in entries:
+        return
+    slots = options.values.get("slots") or 1
+    spans = {"prefill": 2, "decode": 2}
+    if slots > 1:
+        manifest.table("entry_points").get("decode_slots", dict)
+        spans = {"prefill": 3, "decode": 3, "decode_slots": 2 + 2 * slots}
+    for name, size in spans.items():
+        if (shape := entries[name]["inputs"][1]["shape"]) != [size]:
+            raise options.error("slots", f"is {slots}, but {name} takes a span of the shape {shape}")

@@ -19,6 +19,7 @@ class CompileOptions(TypedDict, total=False):
     kernels: Kernels
     profile: str
     context: int
+    slots: int
     cache_type_k: str
     cache_type_v: str
     strict: bool

@@ -39,13 +39,14 @@ def profile(
         raise PacklaneError(f"{bundle.folder}: cannot be profiled, as its weights are arguments")
     rows = entry["inputs"][0]["shape"][0]
     tokens = min(tokens, rows)
+    span = f"2xi32={position} {tokens}" if bundle.slots == 1 else f"3xi32={position} {tokens} 0"
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder) / "trace"
         _iree_tool(
             "iree-benchmark-module",
             f"--module={runnable_module(bundle).absolute()}",
             *(f"--parameters=model={ARCHIVE}", "--parameter_mode=preload", thread_flag(threads)),
-            *(f"--function={function}", f"--input={rows}xi32=1", f"--input=2xi32={position} {tokens}"),
+            *(f"--function={function}", f"--input={rows}xi32=1", f"--input={span}"),
             f"--benchmark_min_time={repetitions}x",
             *("--device_profiling_mode=host-execution", f"--device_profiling_output={trace}"),
             folder=bundle.folder,
@@ -68,7 +69,8 @@ def profile(
         time.bytes_read += calls * work.get("weight_bytes", 0)
         time.operations += calls * 2 * work.get("weight_elements", 0) * (tokens if is_batched else 1)
     if "attention" in times:
-        times["attention"].bytes_read = bundle.cache_bytes * (position + tokens) / manifest["context"]
+        share = (position + tokens) / (manifest["context"] * bundle.slots)
+        times["attention"].bytes_read = bundle.cache_bytes * share
     return sorted(times.values(), key=lambda time: -time.seconds)
 
 

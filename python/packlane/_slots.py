@@ -1,6 +1,6 @@
-"""The sequences that a model's KV cache holds, and the calls that extend them."""
+"""The sequences that a module's KV cache holds, and the calls that go on with them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -11,19 +11,33 @@ if TYPE_CHECKING:
 
 
 class Slots:
+    """Each slot is a sequence of its own, which goes on from any position that it has reached."""
+
     def __init__(self, runtime: "Runtime", manifest: Mapping[str, Any]) -> None:
         self._runtime = runtime
-        self.count = 1
+        self.count: int = manifest["options"].get("slots") or 1
 
-    def forward(self, slot: int, tokens: list[int], position: int) -> "NDArray[np.float32]":
-        """Runs at most a batch of tokens, and gives the last one's logits, `[1, vocabulary]`."""
+    def span(self, slot: int, position: int, count: int) -> list[int]:
+        """The second argument of `prefill` and of `decode`."""
+        self._check([slot])
+        return [position, count] if self.count == 1 else [position, count, slot]
+
+    def forward(self, slot: int, tokens: Sequence[int], position: int) -> "NDArray[np.float32]":
+        """`[1, vocabulary]` after the last of at most one batch of tokens."""
         function = "decode" if len(tokens) == 1 else "prefill"
         return self._runtime.call(function, [tokens, self.span(slot, position, len(tokens))])[0]
 
-    def decode(self, rows: list[tuple[int, int, int]]) -> "NDArray[np.float32]":
-        """One row of logits for each (slot, token, position)."""
-        ((slot, token, position),) = rows
-        return self.forward(slot, [token], position)
+    def decode(self, rows: Sequence[tuple[int, int, int]]) -> "NDArray[np.float32]":
+        """`[rows, vocabulary]` for one slot, token and position each, in one pass over the weights."""
+        slots, tokens, positions = zip(*rows, strict=True)
+        if len(rows) == 1:
+            return self.forward(slots[0], tokens, positions[0])
+        self._check(slots)
+        padding = [0] * (self.count - len(rows))
+        span = [0, len(rows), *slots, *padding, *positions, *padding]
+        return self._runtime.call("decode_slots", [tokens, span])[0][: len(rows)]
 
-    def span(self, slot: int, position: int, count: int) -> list[int]:
-        return [position, count]
+    def _check(self, slots: Sequence[int]) -> None:
+        """The module would mix two sequences without a word."""
+        if len(set(slots).intersection(range(self.count))) != len(slots):
+            raise ValueError(f"{list(slots)} are not distinct slots of {self.count}")

@@ -30,7 +30,7 @@ void bind_options(nb::module_& module) {
                        const std::string& cache_type_v, bool strict,
                        const std::optional<std::string>& block_order, const std::string& weights,
                        int64_t inline_limit, bool encodings_on_types, bool quant_types,
-                       const std::optional<Path>& dump_passes) {
+                       const std::optional<Path>& dump_passes, int64_t slots) {
     CompileOptions options = {.target = target,
                               .profile = profile,
                               .context = context,
@@ -38,7 +38,8 @@ void bind_options(nb::module_& module) {
                               .cache_type_v = cache_type_v,
                               .strict = strict,
                               .quant_types = quant_types,
-                              .dump_passes = dump_passes};
+                              .dump_passes = dump_passes,
+                              .slots = slots};
     if (kernels) {
       options.kernels = choice<KernelChoice>("kernels", *kernels, {"tuned", "portable"});
     }
@@ -59,7 +60,7 @@ void bind_options(nb::module_& module) {
            nb::arg("block_order") = nb::none(), nb::arg("weights") = "archive",
            nb::arg("inline_limit") = defaults.emit.inline_limit,
            nb::arg("encodings_on_types") = false, nb::arg("quant_types") = false,
-           nb::arg("dump_passes") = nb::none());
+           nb::arg("dump_passes") = nb::none(), nb::arg("slots") = defaults.slots);
 }
 
 nb::list signature_to_python(const TensorSpecs& specs) {

@@ -82,4 +82,17 @@ using Attention = void(const float* queries, const float* keys, const float* val
                        size_t bidirectional, size_t key_kind, size_t key_bits, size_t value_kind,
                        size_t value_bits, size_t group, size_t groups);
 
+/// packlane_slot_attention: the same on caches that hold `slots` sequences, one after another. The
+/// span goes on with a slot or, with `slot_for_each_row`, with `tokens` slots and as many
+/// positions. Those slots must differ, and every row is then appended and attended at once.
+using SlotAttention = void(const float* queries, const float* keys, const float* values,
+                           const float* query_norm, const float* key_norm, const float* cosines,
+                           const float* sines, uint8_t* key_cache, uint8_t* value_cache,
+                           const int32_t* span, float* y, size_t tokens, size_t heads,
+                           size_t kv_heads, size_t head_size, size_t context, size_t rotary_pairs,
+                           size_t pairing, float epsilon, float scale, float soft_cap,
+                           size_t window, size_t bidirectional, size_t key_kind, size_t key_bits,
+                           size_t value_kind, size_t value_bits, size_t slots,
+                           size_t slot_for_each_row, size_t group, size_t groups);
+
 }  // namespace packlane::kernels

@@ -222,4 +222,37 @@ PACKLANE_ENTRY_POINT void packlane_attention(
   }
 }
 
+PACKLANE_ENTRY_POINT void packlane_slot_attention(
+    const float* queries, const float* keys, const float* values, const float* query_norm,
+    const float* key_norm, const float* cosines, const float* sines, uint8_t* key_cache,
+    uint8_t* value_cache, const int32_t* span, float* y, size_t tokens, size_t heads,
+    size_t kv_heads, size_t head_size, size_t context, size_t rotary_pairs, size_t pairing,
+    float epsilon, float scale, float soft_cap, size_t window, size_t bidirectional,
+    size_t key_kind, size_t key_bits, size_t value_kind, size_t value_bits, size_t slots,
+    size_t slot_for_each_row, size_t group, size_t groups) {
+  const Cache all_keys(key_cache, static_cast<CacheKind>(key_kind), key_bits, head_size);
+  const Cache all_values(value_cache, static_cast<CacheKind>(value_kind), value_bits, head_size);
+  const int32_t* row_slots = span + 2;
+  const int32_t* row_positions = row_slots + (slot_for_each_row != 0 ? tokens : 0);
+  const size_t sequences = slot_for_each_row != 0 ? valid_rows(span, tokens) : 1;
+  // Each workgroup takes its share of every sequence, so their lengths may differ.
+  for (size_t row = 0; row < sequences; ++row) {
+    const size_t first_head = clamped(row_slots[row], slots - 1) * kv_heads;
+    const int32_t row_span[] = {row_positions[row], 1};
+    const size_t query = row * heads * head_size;
+    const size_t key = row * kv_heads * head_size;
+    const size_t angle = row * rotary_pairs;
+    packlane_attention(queries + query, keys + key, values + key, query_norm, key_norm,
+                       cosines + angle, sines + angle,
+                       all_keys.of_head(first_head, context).bytes(),
+                       all_values.of_head(first_head, context).bytes(),
+                       slot_for_each_row != 0 ? row_span : span, y + query, tokens, heads, kv_heads,
+                       head_size, context, rotary_pairs, pairing, epsilon, scale, soft_cap, window,
+                       bidirectional, key_kind, key_bits, value_kind, value_bits, group, groups);
+  }
+}
+
+static_assert(std::is_same_v<decltype(packlane_attention), Attention> &&
+              std::is_same_v<decltype(packlane_slot_attention), SlotAttention>);
+
 }  // namespace packlane::kernels

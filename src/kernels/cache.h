@@ -28,6 +28,7 @@ class Cache {
     return head;
   }
 
+  [[nodiscard]] uint8_t* bytes() const { return bytes_; }
   [[nodiscard]] bool is_quantized() const { return kind_ != CacheKind::kF16; }
   /// The floats of a decoded vector.
   [[nodiscard]] size_t decoded_size() const { return has_residual() ? 2 * size_ : size_; }

@@ -13,5 +13,7 @@ inline constexpr int64_t kMaxWidth = int64_t{1} << 20;
 inline constexpr int64_t kMaxVocabulary = int64_t{1} << 24;
 /// Positions are i32, with room to add a batch.
 inline constexpr int64_t kMaxContext = int64_t{1} << 30;
+/// Sequences in one KV cache.
+inline constexpr int64_t kMaxSlots = 64;
 
 }  // namespace packlane::models

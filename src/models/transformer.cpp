@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "packlane/tensor/layers.h"
+#include "tensor/slots.h"
 
 namespace packlane::models {
 namespace {
@@ -119,8 +120,7 @@ class Transformer final : public Decoder {
       fail("a model of ", layers_.size(), " layers cannot run with ", caches.size(), " caches");
     }
     Tensor x = scaled_by(gather(embedding_, valid_rows(tokens, span)), model_.embedding_scale);
-    const Tensor rows = iota(tokens.size(0));
-    const Tensor positions = rows + slice(span, 0, 0, 1);
+    const Tensor positions = row_positions(span, tokens.size(0));
     if (position_table_) {
       x = x + gather(*position_table_, valid_rows(positions, span));
     }

@@ -60,8 +60,11 @@ CompiledModel compile_program(const ModelProgram& program, const EmitOptions& op
     functions.push_back(program.resolve(program.decode()));
     functions.push_back(program.resolve(program.head()));
   }
+  if (program.slots() > 1) {
+    functions.push_back(program.resolve(program.decode_slots()));
+  }
   std::vector<std::string> report;
-  // The prefill has every op that the other two have.
+  // The prefill has every op that the others have.
   report_expansions(functions[0].graph(), program.policy().profile.strict, report);
   if (program.target().tuned_kernels) {
     report_missed_kernels(functions[0].graph(), report);

@@ -100,6 +100,10 @@ MemoryPlan plan_memory(const GgufFile& file, const CompileOptions& options) {
     plan.cache_bytes = [program](int64_t context) { return program->cache_bytes(context); };
     plan.scratch_bytes =
         scratch_bytes(program->resolve(program->prefill(program->batch_tokens())).graph());
+    if (program->slots() > 1) {
+      plan.scratch_bytes = std::max(
+          plan.scratch_bytes, scratch_bytes(program->resolve(program->decode_slots()).graph()));
+    }
     return plan;
   });
 }

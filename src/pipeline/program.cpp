@@ -11,6 +11,7 @@
 #include "packlane/tensor/ops.h"
 #include "passes/tuned_support.h"
 #include "tensor/kv_cache.h"
+#include "tensor/slots.h"
 #include "tensor/storage.h"
 
 namespace packlane {
@@ -65,6 +66,20 @@ Tensor integer_input(Trace& trace, const std::string& name, int64_t size) {
   return trace.input(TensorSpec{{size}, DType::kI32}.with_identity(name));
 }
 
+void check_slots(const ModelProgram& program) {
+  const int64_t slots = program.slots();
+  if (slots < 1 || slots > models::kMaxSlots) {
+    fail("the number of slots must be from 1 to ", models::kMaxSlots, ", not ", slots);
+  }
+  if (slots * program.context() > models::kMaxContext) {
+    fail(slots, " slots of ", program.context(), " tokens exceed the limit of ",
+         models::kMaxContext, " in all");
+  }
+  if (slots > 1 && program.encoder()) {
+    fail("an embedding model keeps no sequences, so it cannot have ", slots, " slots");
+  }
+}
+
 }  // namespace
 
 ModelProgram::ModelProgram(const GgufFile& file, const CompileOptions& options, Weights weights)
@@ -81,6 +96,7 @@ ModelProgram::ModelProgram(const GgufFile& file, const CompileOptions& options, 
   if (context_ < 1 || context_ > models::kMaxContext) {
     fail("the context must hold from 1 to ", models::kMaxContext, " tokens, not ", context_);
   }
+  check_slots(*this);
 }
 
 int64_t ModelProgram::batch_tokens() const {
@@ -94,12 +110,17 @@ int64_t ModelProgram::batch_tokens() const {
 
 TensorSpec ModelProgram::cache_spec(const std::string& type, int64_t context) const {
   const int64_t positions = round_up(context, kernels::kContextStep);
-  return kv_cache_spec(type, {shape().kv_heads, positions, shape().head_size});
+  return kv_cache_spec(type, {slots() * shape().kv_heads, positions, shape().head_size});
 }
 
 int64_t ModelProgram::cache_bytes(int64_t context) const {
   return shape().layers * (cache_spec(options_.cache_type_k, context).stored_bytes() +
                            cache_spec(options_.cache_type_v, context).stored_bytes());
+}
+
+Tensor ModelProgram::sequence_span(Trace& trace, int64_t rows) const {
+  return integer_input(trace, "span",
+                       span_size(slots() > 1 ? SpanKind::kOneSlot : SpanKind::kPlain, rows));
 }
 
 Tensors ModelProgram::run_layers(Trace& trace, const Tensor& tokens, const Tensor& span) const {
@@ -124,7 +145,7 @@ Tensors ModelProgram::run_layers(Trace& trace, const Tensor& tokens, const Tenso
 Graph ModelProgram::prefill(int64_t rows) const {
   Trace trace(encoder_ ? "embed" : "prefill");
   const Tensor tokens = integer_input(trace, "tokens", rows);
-  const Tensor span = integer_input(trace, "span", 2);
+  const Tensor span = sequence_span(trace, rows);
   Tensors outputs = run_layers(trace, tokens, span);
   if (encoder_) {
     return build_graph(trace.finish(outputs));
@@ -141,8 +162,15 @@ Graph ModelProgram::prefill(int64_t rows) const {
 Graph ModelProgram::decode() const {
   Trace trace("decode");
   const Tensor token = integer_input(trace, "tokens", 1);
-  const Tensor span = integer_input(trace, "span", 2);
+  const Tensor span = sequence_span(trace, 1);
   return build_graph(trace.finish({decoder_->logits(run_layers(trace, token, span))}));
+}
+
+Graph ModelProgram::decode_slots() const {
+  Trace trace("decode_slots");
+  const Tensor tokens = integer_input(trace, "tokens", slots());
+  const Tensor span = integer_input(trace, "span", span_size(SpanKind::kSlotForEachRow, slots()));
+  return build_graph(trace.finish({decoder_->logits(run_layers(trace, tokens, span))}));
 }
 
 Graph ModelProgram::head() const {

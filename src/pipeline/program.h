@@ -30,6 +30,7 @@ class ModelProgram {
   /// Empty for a model that generates text.
   [[nodiscard]] const std::optional<Encoder>& encoder() const { return encoder_; }
   [[nodiscard]] int64_t context() const { return context_; }
+  [[nodiscard]] int64_t slots() const { return options_.slots; }
   /// The rows of a prefill.
   [[nodiscard]] int64_t batch_tokens() const;
   /// The size of the KV cache if the context had another length.
@@ -38,8 +39,10 @@ class ModelProgram {
   /// (tokens [rows], span) to (logits of the last valid row [1, vocabulary], hidden states...).
   /// For an encoder it is named `embed`, and gives what `Encoder::embed` does.
   [[nodiscard]] Graph prefill(int64_t rows) const;
-  /// (token [1], span) to logits [1, vocabulary]. An encoder lacks this and the next.
+  /// (token [1], span) to logits [1, vocabulary]. An encoder lacks this and what follows.
   [[nodiscard]] Graph decode() const;
+  /// (tokens [slots], span with a slot for each row) to logits [slots, vocabulary]
+  [[nodiscard]] Graph decode_slots() const;
   /// (hidden states..., span) to logits [rows, vocabulary]
   [[nodiscard]] Graph head() const;
 
@@ -47,6 +50,7 @@ class ModelProgram {
 
  private:
   [[nodiscard]] TensorSpec cache_spec(const std::string& type, int64_t context) const;
+  Tensor sequence_span(Trace& trace, int64_t rows) const;
   Tensors run_layers(Trace& trace, const Tensor& tokens, const Tensor& span) const;
 
   CompileOptions options_;

@@ -152,9 +152,16 @@ Tensors as_tensors(const std::vector<std::vector<int32_t>>& arguments) {
   return tensors;
 }
 
+/// The probe needs only one sequence. The whole module is checked as it was compiled.
+CompileOptions with_one_slot(CompileOptions options) {
+  options.slots = 1;
+  return options;
+}
+
 }  // namespace
 
-Verifier::Verifier(const GgufFile& file, const CompileOptions& options) : program_(file, options) {
+Verifier::Verifier(const GgufFile& file, const CompileOptions& options)
+    : program_(file, with_one_slot(options)) {
   if (program_.context() < 2) {
     fail(file.path(), ": verifying needs a context of at least 2 tokens");
   }
@@ -172,7 +179,7 @@ Verifier::Verifier(const GgufFile& file, const CompileOptions& options) : progra
   const Graph& graph = functions_[0].graph();
   if (std::ranges::any_of(
           graph.nodes, [&graph](const Node& node) { return has_quantized_cache(graph, node); })) {
-    CompileOptions plain = options;
+    CompileOptions plain = with_one_slot(options);
     plain.cache_type_k = plain.cache_type_v = "f16";
     unquantized_.emplace(file, plain);
   }

@@ -9,14 +9,13 @@
 #include "tensor/arrays.h"
 #include "tensor/builtin_ops.h"
 #include "tensor/kv_cache.h"
+#include "tensor/slots.h"
 
 namespace packlane {
 namespace {
 
-void require_span(const TensorSpec& span) {
-  if (span.dtype != DType::kI32 || span.shape != Shape{2}) {
-    fail("a span is i32[2], not ", to_string(span));
-  }
+SpanKind span_kind_for(const TensorSpec& batch, const TensorSpec& span) {
+  return span_kind(span, batch.shape.empty() ? 1 : batch.shape[0]);
 }
 
 TensorSpecs infer_split(const TensorSpecs& operands, const Attributes& attributes) {
@@ -96,7 +95,9 @@ TensorSpecs infer_attention(const TensorSpecs& operands, const Attributes& attri
   const Shape& queries = operands[kQueries].shape;
   const Shape& keys = operands[kKeys].shape;
   const Shape& cache = operands[kKeyCache].shape;
-  require_span(operands[kSpan]);
+  if (span_kind_for(operands[kQueries], operands[kSpan]) != SpanKind::kPlain) {
+    return infer_slot_attention(operands, attributes);
+  }
   if (cache.size() != 3 || queries.size() != 2 || queries[0] > cache[1] ||
       keys != Shape{queries[0], cache[0] * cache[2]} || queries[1] % keys[1] != 0 ||
       operands[kValues].shape != keys || operands[kValueCache].shape != cache) {
@@ -144,6 +145,9 @@ VisibleKeys visible_keys(Tensor keys, Tensor values, int64_t rows, const Tensor&
 }
 
 Tensors decompose_attention(const Tensors& operands, const Attributes& attributes) {
+  if (span_kind_for(operands[kQueries].spec(), operands[kSpan].spec()) != SpanKind::kPlain) {
+    return decompose_slot_attention(operands, attributes);
+  }
   const auto options = AttentionOptions::parse(attributes);
   const auto extras = AttentionExtras<Tensor>::parse(operands, attributes);
   const int64_t rows = operands[kQueries].size(0);
@@ -184,7 +188,7 @@ Tensors decompose_attention(const Tensors& operands, const Attributes& attribute
 const Op kValidRowsOp = {
     .name = "valid_rows",
     .infer = [](const TensorSpecs& operands, const Attributes&) -> TensorSpecs {
-      require_span(operands[1]);
+      span_kind_for(operands[0], operands[1]);
       return {{operands[0].shape, operands[0].dtype}};
     },
     .decompose = [](const Tensors& operands, const Attributes&) { return Tensors{operands[0]}; },

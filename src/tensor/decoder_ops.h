@@ -2,6 +2,7 @@
 //
 // Shapes are static, so a batch has a fixed number of rows. Its `span`, i32 [2], holds the position
 // of the first row in the sequence and the number of rows that are not padding.
+// tensor/slots.h has longer spans, for a cache of several sequences.
 #pragma once
 
 #include <optional>

@@ -34,11 +34,13 @@ struct CompileOptions {
   EmitOptions emit = {};
   /// A folder that gets each function's graph after each pass.
   std::optional<std::string> dump_passes = std::nullopt;
+  /// How many sequences the KV cache holds, each of `context` tokens. From 1 to 64.
+  int64_t slots = 1;
 };
 
 struct CompiledModel {
-  /// Its entry points are `prefill`, `decode` and `head`, or else `embed`; docs/architecture.md
-  /// describes them.
+  /// Its entry points are `prefill`, `decode` and `head`, with slots also `decode_slots`, or
+  /// else `embed`; docs/architecture.md describes them.
   StableHloModule module;
   Target target;
   std::string architecture;

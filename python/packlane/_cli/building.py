@@ -22,6 +22,7 @@ def compile(
         Literal["mlir", "vmfb"], Option(case_sensitive=False, help="mlir stops before IREE.")
     ] = "vmfb",
     context: flags.Context = None,
+    slots: flags.Slots = None,
     cache_type_k: flags.CacheTypeK = None,
     cache_type_v: flags.CacheTypeV = None,
     target: flags.Target = None,

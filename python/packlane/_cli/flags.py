@@ -31,6 +31,16 @@ Context = Annotated[
         help="Tokens of context. By default the profile's, 4096 on a desktop.",
     ),
 ]
+Slots = Annotated[
+    int | None,
+    Option(
+        "-np",
+        "--parallel",
+        min=1,
+        max=MAX_COUNT,
+        help="Sequences that are decoded together, each with its own context. 1 by default, at most 64.",
+    ),
+]
 CacheTypeK = Annotated[
     str | None,
     Option(

@@ -107,6 +107,7 @@ def plan(
     ] = None,
     as_json: flags.AsJson = False,
     context: flags.Context = None,
+    slots: flags.Slots = None,
     cache_type_k: flags.CacheTypeK = None,
     cache_type_v: flags.CacheTypeV = None,
     target: flags.Target = None,
@@ -118,10 +119,13 @@ def plan(
     """Show the memory that a run needs and why, from the file's header alone."""
     limit = None if budget is None else _parse_size(budget)
     path = flags.model_path(model, hub_name, offline)
-    result = _plan.plan(*_source_and_options(path, flags.compile_options(call)))
+    file, options = _source_and_options(path, flags.compile_options(call))
+    result = _plan.plan(file, options)
+    slots = options.get("slots") or 1
+    each = f" in each of {slots} slots" if slots > 1 else ""
     parts = [
         ("weights", result.weight_bytes, "as above"),
-        ("kv_cache", result.cache_bytes, f"keys and values of {result.context} tokens"),
+        ("kv_cache", result.cache_bytes, f"keys and values of {result.context} tokens{each}"),
         ("scratch", result.scratch_bytes, "activations of one prefill batch"),
         ("runtime", result.runtime_bytes, "Python, IREE and the tokenizer"),
         ("total", result.total_bytes, ""),

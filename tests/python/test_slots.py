@@ -1,0 +1,156 @@
+"""Several sequences in one KV cache, through compiled modules."""
+
+import json
+
+import numpy as np
+import pytest
+from cli_support import assert_near_llama_cpp, output_of, rms
+
+import packlane
+from packlane import _core
+from packlane._api import open_bundle
+from packlane._model import Model
+from packlane._slots import Slots
+from tools.embedding_fixtures import write_bert
+from tools.family_cases import FAMILY_CASES
+from tools.generated_models import GeneratedModel, write_model
+from tools.make_fixtures import load_fixture
+
+SLOTS = 6
+
+
+@pytest.fixture(scope="module")
+def slot_bundle(chat):
+    folder = chat.model.with_name("slots")
+    output_of("compile", "-m", chat.model, "-o", folder, "-np", SLOTS)
+    return folder
+
+
+def load_with_slots(path, **options):
+    bundle = open_bundle(path, options)
+    model = Model(bundle)
+    return model, Slots(model._runtime, bundle.manifest)
+
+
+def texts_from(tokens, count):
+    return [[int(token) for token in np.roll(tokens, 5 * slot)[:24]] for slot in range(count)]
+
+
+def interleaved_logits(slots, texts):
+    """Yields each slot, position and logits, from batches of every size and in every order."""
+    random = np.random.default_rng(1)
+    ends = [1 + 3 * slot for slot in range(slots.count)]
+    for slot, (text, end) in enumerate(zip(texts, ends, strict=True)):
+        yield slot, end - 1, slots.forward(slot, text[:end], 0)[0]
+        # A detour, which is then taken back.
+        slots.forward(slot, text[::-1][:12], end)
+    size = 0
+    while live := [int(slot) for slot in random.permutation(slots.count) if ends[slot] < len(texts[slot])]:
+        size = size % slots.count + 1
+        rows = [(slot, texts[slot][ends[slot]], ends[slot]) for slot in live[:size]]
+        for (slot, _, position), logits in zip(rows, slots.decode(rows), strict=True):
+            yield slot, position, logits
+            ends[slot] += 1
+
+
+def assert_like_single_sequences(slots, single, tokens, tolerance=None):
+    """Without a tolerance, tuned kernels must give the same bits."""
+    texts = texts_from(tokens, slots.count)
+    alone = [single.logits(text) for text in texts]
+    if tolerance is None:
+        tolerance = 0 if _core.find_target("host").tuned_kernels else 0.005
+    for slot, position, logits in interleaved_logits(slots, texts):
+        assert rms(logits - alone[slot][position]) <= tolerance, (slot, position)
+
+
+def test_slots_give_the_logits_of_a_module_without_them(chat, chat_bundle, slot_bundle):
+    _, slots = load_with_slots(slot_bundle)
+    assert slots.count == SLOTS
+    assert_like_single_sequences(slots, packlane.load(chat_bundle), chat.tokens)
+    for rows in ([(1, 5, 0), (1, 6, 1)], [(SLOTS, 5, 0)], [(0, 5, 0), (-1, 5, 0)]):
+        with pytest.raises(ValueError, match="not distinct slots"):
+            slots.decode(rows)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in ("gemma2", "qwen3moe", "gpt2") else pytest.param(name, marks=pytest.mark.slow)
+        for name in FAMILY_CASES
+    ],
+)
+def test_each_family_keeps_its_slots_apart(name, tmp_path):
+    fixture = load_fixture(name, tmp_path)
+    model, slots = load_with_slots(fixture.model, slots=3)
+    assert_near_llama_cpp(model.logits(fixture.tokens), fixture)
+    # Heads of other sizes miss the attention kernel.
+    tolerance = None if FAMILY_CASES[name].head_size % 8 == 0 else 0.05
+    assert_like_single_sequences(slots, model, fixture.tokens, tolerance)
+
+
+@pytest.mark.parametrize(
+    ("options", "tolerance"),
+    [
+        ({"kernels": "portable"}, 0.005),
+        pytest.param({"kernels": "portable", "cache_type_v": "q8_0"}, 0.005, marks=pytest.mark.slow),
+        pytest.param({"kernels": "portable", "cache_type_k": "turbo8"}, 0.005, marks=pytest.mark.slow),
+        pytest.param({"cache_type_k": "turbo4", "cache_type_v": "q4_0"}, None, marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_quantized_caches_and_the_portable_lowering(options, tolerance, tmp_path):
+    case = GeneratedModel(layers=1, heads=4, head_size=32, weight_type="F32")
+    write_model(case, tmp_path / "model.gguf")
+    model, slots = load_with_slots(tmp_path / "model.gguf", slots=2, context=48, **options)
+    assert_like_single_sequences(slots, model, range(7, 300, 9), tolerance)
+
+
+def test_one_slot_is_the_plain_module_and_all_share_an_archive(chat, tmp_path):
+    plain, one, two = (
+        packlane.compile(chat.model, tmp_path / str(index), emit="mlir", **options)
+        for index, options in enumerate([{}, {"slots": 1}, {"slots": 2}])
+    )
+    assert (one / "model.mlir").read_text() == (plain / "model.mlir").read_text()
+    assert (two / "model.irpa").read_bytes() == (plain / "model.irpa").read_bytes()
+    assert open_bundle(plain, {"slots": 1}).slots == 1
+    with pytest.raises(packlane.PacklaneError, match="compiled with slots 2"):
+        packlane.load(two, slots=3)
+
+
+def test_the_plan_counts_the_slots(chat, slot_bundle):
+    one = _core.plan_memory(_core.GgufFile(chat.model), _core.CompileOptions()).cache_bytes
+    plan = json.loads(output_of("plan", "--json", "-m", chat.model, "-np", SLOTS))
+    assert plan["kv_cache_bytes"] == SLOTS * one == open_bundle(slot_bundle, {}).cache_bytes
+
+
+@pytest.mark.slow
+def test_verify_and_the_profile_take_a_bundle_with_slots(slot_bundle):
+    assert "agree" in output_of("verify", "-m", slot_bundle)
+    assert "attention" in output_of("bench", "-m", slot_bundle, "--profile", "-p", 8, "-n", 1, "-r", 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"slots": 0}, "from 1 to 64, not 0"),
+        ({"slots": 65}, "from 1 to 64, not 65"),
+        ({"slots": 2, "context": 2**30}, "exceed the limit"),
+    ],
+)
+def test_slots_past_the_limits_are_refused(options, message, chat):
+    with pytest.raises(packlane.PacklaneError, match=message):
+        packlane.load(chat.model, **options)
+
+
+def test_an_embedding_model_has_no_slots(tmp_path):
+    with pytest.raises(packlane.PacklaneError, match="cannot have 2 slots"):
+        packlane.load_embedder(write_bert(tmp_path / "bert.gguf"), slots=2)
+
+
+@pytest.mark.parametrize("slots", [1, SLOTS + 1])
+def test_a_manifest_must_state_the_modules_slots(slots, slot_bundle, tmp_path):
+    manifest = json.loads((slot_bundle / "manifest.json").read_text())
+    manifest["options"]["slots"] = slots
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(packlane.PacklaneError, match="takes a span"):
+        packlane.load(tmp_path)
