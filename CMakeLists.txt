@@ -25,6 +25,7 @@ include(src/formats/formats.cmake)
 include(cmake/layers.cmake)
 # The fuzzers never run a kernel, so their build takes this file from another.
 if(NOT PACKLANE_EMBEDDED_KERNELS)
+  include(cmake/cuda.cmake)
   include(cmake/kernels.cmake)
 endif()
 

@@ -13,7 +13,7 @@ DEV_TOOLS := 'cmake>=3.25,<5' 'ninja>=1.11,<2' 'nanobind>=3.1,<4' 'scikit-build-
   'pytest>=9,<10' 'ruff>=0.17,<0.18' 'mypy>=2.5,<2.6' 'clang-format>=23,<24' 'clang-tidy>=23,<24' \
   'openai>=3,<4' 'build>=1.2,<2' 'psutil>=7' types-psutil 'pytest-xdist>=3.6,<4'
 
-CPP_FILES := $(shell find $(wildcard include src tests tools examples) -name '*.h' -o -name '*.cpp')
+CPP_FILES := $(shell find $(wildcard include src tests tools examples) -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 # Folders are listed so that a removed file is noticed too.
 BUILD_INPUTS := CMakeLists.txt pyproject.toml $(shell find cmake include src)
 

@@ -8,7 +8,7 @@ set(PACKLANE_KERNEL_FLAGS
     -std=c++20 -O3 -fPIC -ffreestanding -ffp-contract=off
     -fno-exceptions -fno-rtti -fno-stack-protector -fno-asynchronous-unwind-tables
     -fvisibility=hidden -U_FORTIFY_SOURCE -I${PROJECT_SOURCE_DIR}/src)
-# src/passes/targets.cpp has a target for each.
+# src/passes/cpu_targets.cpp has a target for each.
 set(flags_avx2 -march=x86-64-v3 -mtune=haswell)
 set(flags_avx_vnni ${flags_avx2} -mavxvnni)
 set(flags_avx512_vnni -march=x86-64-v4 -mtune=icelake-server -mavx512vnni -mavx512vbmi)
@@ -28,7 +28,7 @@ endif()
 set(PACKLANE_INSTRUCTION_SETS "${instruction_sets}" CACHE STRING "The kernels to build")
 
 set(PACKLANE_KERNEL_SOURCES "")
-set(PACKLANE_KERNEL_OBJECTS "")
+set(PACKLANE_KERNEL_OBJECTS ${PACKLANE_CUDA_OBJECTS})
 
 if(PACKLANE_INSTRUCTION_SETS)
   file(GLOB PACKLANE_KERNEL_SOURCES CONFIGURE_DEPENDS src/kernels/*.cpp)

@@ -6,6 +6,7 @@ from typing import Literal, Unpack
 from . import _core
 from ._bundle import Bundle
 from ._cache import cached_bundle
+from ._devices import device_for, parse_device
 from ._embedder import Embedder
 from ._errors import PacklaneError
 from ._model import Model
@@ -30,20 +31,35 @@ def compile(
     return Path(output)
 
 
-def load(model: str | Path, *, threads: int | None = None, **options: Unpack[CompileOptions]) -> Model:
+def load(
+    model: str | Path,
+    *,
+    threads: int | None = None,
+    device: str | None = None,
+    **options: Unpack[CompileOptions],
+) -> Model:
     """Opens a bundle, or a GGUF file, which is compiled into the cache on first use."""
-    return Model(open_bundle(Path(model), options), threads)
+    return Model(open_bundle(Path(model), options, device), threads, device)
 
 
 def load_embedder(
-    model: str | Path, *, threads: int | None = None, **options: Unpack[CompileOptions]
+    model: str | Path,
+    *,
+    threads: int | None = None,
+    device: str | None = None,
+    **options: Unpack[CompileOptions],
 ) -> Embedder:
     """As `load`, for a model that gives embeddings."""
-    return Embedder(open_bundle(Path(model), options), threads)
+    return Embedder(open_bundle(Path(model), options, device), threads, device)
 
 
-def open_bundle(model: Path, options: CompileOptions) -> Bundle:
+def open_bundle(model: Path, options: CompileOptions, device: str | None = None) -> Bundle:
+    """For running. A GGUF file is compiled for the device, once that is known to be there."""
     if not model.is_dir():
+        if device and (kind := parse_device(device).kind) != "cpu":
+            options = {"target": kind, **options}
+        core_options(options)
+        device_for(_core.find_target(options.get("target", "host")).name, device)
         return cached_bundle(model, options)
     bundle = Bundle(model)
     core_options(options)

@@ -18,12 +18,12 @@ Pooling = Literal["mean", "cls", "last"]
 class Embedder:
     """Made by `packlane.load_embedder`. It serves one call at a time."""
 
-    def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
+    def __init__(self, bundle: Bundle, threads: int | None = None, device: str | None = None) -> None:
         manifest = bundle.manifest
         self._source = manifest["source"]["path"]
         if not bundle.is_embedding_model:
             raise PacklaneError(f"{self._source}: a {manifest['architecture']} model gives no embeddings")
-        self._runtime, self._tokenizer = load_parts(bundle, threads)
+        self._runtime, self._tokenizer = load_parts(bundle, threads, device)
         self.context_length: int = manifest["context"]
         self.width: int = manifest["entry_points"]["embed"]["outputs"][0]["shape"][1]
         self._vocabulary_size = bundle.vocabulary_size

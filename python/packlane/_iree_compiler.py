@@ -38,4 +38,6 @@ def compile_module(folder: Path, flags: Sequence[str], output: Path) -> None:
     if result.returncode != 0:
         lines = result.stderr.splitlines()
         cause = next((line for line in lines if "error" in line), lines[0] if lines else "it was killed")
+        if "missing GPU target" in cause:
+            cause = "it does not know the chip in " + " ".join(flag for flag in flags if "-target=" in flag)
         raise PacklaneError(f"IREE could not compile the module: {cause[:400]}")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from . import _core
 from ._bundle import ARCHIVE, Bundle
 from ._cache import runnable_module
+from ._devices import Device, device_for
 from ._errors import PacklaneError
 from ._tokenizer import Tokenizer
 
@@ -15,9 +16,12 @@ if TYPE_CHECKING:
     from ._runtime import Runtime
 
 
-def load_parts(bundle: Bundle, threads: int | None) -> "tuple[Runtime, Future[Tokenizer]]":
+def load_parts(
+    bundle: Bundle, threads: int | None, device: str | None
+) -> "tuple[Runtime, Future[Tokenizer]]":
     """A bundle without a usable tokenizer still takes ids, so that error waits in the future."""
-    _check_machine(bundle)
+    chosen = _device_of(bundle, device)
+    _check_memory(bundle)
     # Both take long to load. The tokenizer's temporaries are gone before the KV cache is made.
     with ThreadPoolExecutor(1) as loader:
         tokenizer = loader.submit(bundle.load_tokenizer)
@@ -25,7 +29,7 @@ def load_parts(bundle: Bundle, threads: int | None) -> "tuple[Runtime, Future[To
     _core.release_free_memory()
     manifest = bundle.manifest
     module, archive = runnable_module(bundle), bundle.folder / ARCHIVE
-    return Runtime(module, archive, manifest["entry_points"], manifest["tensors"], threads), tokenizer
+    return Runtime(module, archive, manifest["entry_points"], manifest["tensors"], threads, chosen), tokenizer
 
 
 def check_tokens(tokens: Sequence[int], context: int, vocabulary: int) -> None:
@@ -35,10 +39,14 @@ def check_tokens(tokens: Sequence[int], context: int, vocabulary: int) -> None:
         raise PacklaneError(f"token {outside[0]} is outside the vocabulary of {vocabulary}")
 
 
-def _check_machine(bundle: Bundle) -> None:
-    target = bundle.manifest["target"]
-    if not _core.host_can_run(target):
-        raise PacklaneError(f"{bundle.folder}: made for target {target}, which this machine cannot run")
+def _device_of(bundle: Bundle, name: str | None) -> Device:
+    try:
+        return device_for(bundle.manifest["target"], name)
+    except PacklaneError as error:
+        raise PacklaneError(f"{bundle.folder}: {error}") from error
+
+
+def _check_memory(bundle: Bundle) -> None:
     cache = bundle.cache_bytes
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if cache > memory:

@@ -74,13 +74,13 @@ class Reply:
 class Model:
     """Made by `packlane.load`. It has one KV cache, and so serves one call at a time."""
 
-    def __init__(self, bundle: Bundle, threads: int | None = None) -> None:
+    def __init__(self, bundle: Bundle, threads: int | None = None, device: str | None = None) -> None:
         manifest = bundle.manifest
         if bundle.is_embedding_model:
             raise PacklaneError(
                 f"{manifest['source']['path']}: an embedding model generates no text; use `packlane embed`"
             )
-        self._runtime, self._tokenizer = load_parts(bundle, threads)
+        self._runtime, self._tokenizer = load_parts(bundle, threads, device)
         entries = manifest["entry_points"]
         self.context_length: int = manifest["context"]
         self.vocabulary_size = bundle.vocabulary_size

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from ._bundle import ARCHIVE, Bundle
 from ._cache import runnable_module
+from ._devices import device_for
 from ._errors import PacklaneError
-from ._runtime import thread_flag
+from ._iree_devices import thread_flag
 
 _OPS_WITHOUT_WEIGHTS = re.compile(r"packlane_([a-z]+)_\d+")
 
@@ -37,6 +38,8 @@ def profile(
     entry = manifest["entry_points"][function]
     if entry["weight_arguments"]:
         raise PacklaneError(f"{bundle.folder}: cannot be profiled, as its weights are arguments")
+    if device_for(manifest["target"]).kind != "cpu":
+        raise PacklaneError("only a CPU target can be profiled")
     rows = entry["inputs"][0]["shape"][0]
     tokens = min(tokens, rows)
     span = f"2xi32={position} {tokens}" if bundle.slots == 1 else f"3xi32={position} {tokens} 0"

@@ -6,6 +6,7 @@ from typing import get_args
 
 from . import _core, _iree_compiler, _progress
 from ._bundle import ARCHIVE, VMFB, Bundle
+from ._devices import device_for
 from ._embedder import Embedder, Pooling
 from ._model import Model
 from ._options import core_options
@@ -30,6 +31,7 @@ def verify(bundle: Bundle, source: Path | None, threads: int | None) -> list[_co
     with _progress.step("Checking that all weights are finite"):
         verifier = _core.Verifier(file, core_options(bundle.options))
     executor = _executor_of(bundle, threads)
+    device = device_for(bundle.manifest["target"])
     probe = verifier.probe
     flags = _core.find_target(bundle.manifest["target"]).iree_flags + probe.iree_flags
     with tempfile.TemporaryDirectory() as scratch:
@@ -38,7 +40,7 @@ def verify(bundle: Bundle, source: Path | None, threads: int | None) -> list[_co
             probe.write_text(folder)
             _iree_compiler.compile_module(folder, flags, folder / VMFB)
         runtime = Runtime(
-            folder / VMFB, bundle.folder / ARCHIVE, probe.entry_points(), probe.tensors(), threads
+            folder / VMFB, bundle.folder / ARCHIVE, probe.entry_points(), probe.tensors(), threads, device
         )
         with _progress.step("Running each op eagerly"):
             return verifier.run(runtime.call, executor)

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <cctype>
 #include <optional>
 
 namespace packlane {
@@ -73,6 +74,14 @@ std::string in_quotes(std::string_view name) {
     name.remove_prefix(size);
   }
   return out + (name.empty() ? "'" : "...'");
+}
+
+std::string lowercase(std::string_view letters) {
+  std::string lower;
+  for (const unsigned char letter : letters) {
+    lower += static_cast<char>(std::tolower(letter));
+  }
+  return lower;
 }
 
 std::string size_text(int64_t bytes) {

@@ -50,6 +50,8 @@ std::string join(const Range& items, std::string_view separator = ", ") {
 /// A name from a file, fit for a message: in quotes, on one line, and cut if it is very long.
 std::string in_quotes(std::string_view name);
 
+std::string lowercase(std::string_view letters);
+
 /// "12.3 MB"
 std::string size_text(int64_t bytes);
 

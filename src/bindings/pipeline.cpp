@@ -123,7 +123,13 @@ void bind_compiler(nb::module_& module) {
   nb::class_<Target>(module, "Target")
       .def_ro("name", &Target::name)
       .def_ro("tuned_kernels", &Target::tuned_kernels)
-      .def_ro("iree_flags", &Target::iree_flags);
+      .def_ro("device", &Target::device)
+      .def_prop_ro("order",
+                   [](const Target& target) {
+                     return target.feed_order.value_or(BlockOrder::row_major()).name();
+                   })
+      .def_ro("iree_flags", &Target::iree_flags)
+      .def("tuned", &Target::tuned);
   nb::class_<CompiledModel>(module, "CompiledModel")
       .def_ro("module", &CompiledModel::module)
       .def_ro("target", &CompiledModel::target)
@@ -134,6 +140,7 @@ void bind_compiler(nb::module_& module) {
 
   module.def("compile_model", compile_model, WithoutGil());
   module.def("find_target", TargetOptimizers::find);
+  module.def("target_names", TargetOptimizers::names);
   module.def("host_can_run", host_can_run);
   module.def("draw_layer", [](const GgufFile& file, const CompileOptions& options) {
     const ModelProgram program(file, options);

@@ -6,8 +6,11 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "hlo/converters.h"
+#include "hlo/cuda_converters.h"
 #include "hlo/dispatch.h"
+#include "kernels/cuda_abi.h"
 #include "kernels/objects.h"
+#include "passes/cuda_support.h"
 #include "passes/packed_operands.h"
 #include "passes/tuned_support.h"
 
@@ -73,14 +76,16 @@ std::string ModuleWriter::symbol_for(const std::string& key, std::string_view st
 }
 
 std::string ModuleWriter::link_object(const std::string& name) {
-  const std::vector<kernels::Object> objects = kernels::embedded_objects();
-  const auto object = std::ranges::find_if(objects, [&](const kernels::Object& known) {
-    return known.instruction_set == instruction_set_ && known.name == name;
-  });
-  if (object == objects.end()) {
+  const std::optional<kernels::Object> object = kernels::find_object(instruction_set_, name);
+  if (!object) {
     fail("this build of Packlane has no ", name, " kernels for ", in_quotes(instruction_set_));
   }
-  return module_.kernel_objects.emplace(text("kernels/", name, ".o"), object->bytes).first->first;
+  const std::string path = text("kernels/", name, is_for_cuda() ? ".ptx" : ".o");
+  return module_.kernel_objects.emplace(path, object->bytes).first->first;
+}
+
+bool ModuleWriter::is_for_cuda() const {
+  return instruction_set_ == kernels::cuda::kInstructionSet;
 }
 
 SsaValue ModuleWriter::add_argument(Signature& signature, const TensorSpec& spec,
@@ -211,12 +216,17 @@ std::string ModuleWriter::write_decomposition(const std::string& name, const Nod
   if (node.backend != kTunedBackend) {
     return write_graph(head, legalised(trace_decomposition(node, operands)), nullptr);
   }
+  if (is_for_cuda() && has_cuda_kernels_inside(node)) {
+    return write_graph(head, with_cuda_kernels(legalised(trace_decomposition(node, operands))),
+                       nullptr);
+  }
   ConversionContext context(*this);
   Signature signature;
   for (const SsaValue& operand : operands) {
     add_argument(signature, anonymous(operand.spec));
   }
-  return function_text(head, signature, context, convert_tuned(context, node, signature.arguments));
+  const auto convert = is_for_cuda() ? convert_cuda : convert_tuned;
+  return function_text(head, signature, context, convert(context, node, signature.arguments));
 }
 
 void ModuleWriter::add_entry_point(const Graph& graph) {
@@ -240,7 +250,7 @@ void ModuleWriter::add_entry_point(const Graph& graph) {
 
 StableHloModule ModuleWriter::finish() && {
   std::vector<std::string> attributes = table_.module_attributes();
-  const bool is_tuned = !module_.kernel_objects.empty();
+  const bool is_tuned = !module_.kernel_objects.empty() && !is_for_cuda();
   module_.text =
       text("module @model attributes {\n", join(attributes, ",\n"), "\n} {\n", table_.globals(),
            is_tuned ? kWorkerCountDefinition : "", entry_points_, definitions_, "}\n");

@@ -38,6 +38,7 @@ class ModuleWriter {
     std::vector<std::string> declarations;
   };
 
+  [[nodiscard]] bool is_for_cuda() const;
   SsaValue add_argument(Signature& signature, const TensorSpec& spec,
                         std::string_view attributes = "") const;
   [[nodiscard]] std::string function_text(std::string_view head, const Signature& signature,

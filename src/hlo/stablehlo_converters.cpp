@@ -233,13 +233,16 @@ Converters make_converters() {
       return SsaValues{lower({context, node, operands})};
     };
   };
-  for (const std::string_view name : {"add",         "subtract",   "multiply",
-                                      "divide",      "maximum",    "minimum",
-                                      "power",       "and",        "or",
-                                      "xor",         "shift_left", "shift_right_logical",
-                                      "select",      "floor",      "round_nearest_even",
-                                      "exponential", "log",        "sqrt",
-                                      "rsqrt",       "sine",       "cosine",
+  for (const std::string_view name : {"add",         "subtract",
+                                      "multiply",    "divide",
+                                      "maximum",     "minimum",
+                                      "power",       "and",
+                                      "or",          "xor",
+                                      "shift_left",  "shift_right_logical",
+                                      "select",      "round_nearest_even",
+                                      "exponential", "log",
+                                      "sqrt",        "rsqrt",
+                                      "sine",        "cosine",
                                       "tanh",        "logistic"}) {
     add(name, [name](const Lowering& op) { return op.emit(name, op.broadcast_all()); });
   }

@@ -1,7 +1,9 @@
-// The vector vocabulary of the kernels. Only the files named after a CPU family use intrinsics.
+// The vector vocabulary of the kernels. Only the files named after a processor use intrinsics.
 #pragma once
 
-#ifdef __aarch64__
+#ifdef PACKLANE_CUDA
+#include "kernels/cuda/lanes.h"
+#elif defined(__aarch64__)
 #include "kernels/simd_arm.h"
 #else
 #include "kernels/simd_x86.h"

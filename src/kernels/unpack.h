@@ -13,12 +13,15 @@ namespace packlane::kernels {
 /// must have the width that the format's description gives the field.
 class TileBlock {
  public:
-  TileBlock(const uint8_t* bytes, const uint8_t* trailer) : bytes_(bytes), trailer_(trailer) {}
+  PACKLANE_INLINE TileBlock(const uint8_t* bytes, const uint8_t* trailer)
+      : bytes_(bytes), trailer_(trailer) {}
 
   /// The bytes after the weight's last block.
-  [[nodiscard]] const uint8_t* trailer() const { return trailer_; }
+  [[nodiscard]] PACKLANE_INLINE const uint8_t* trailer() const { return trailer_; }
   /// Where the 8 rows' copies of the field at `offset` start.
-  [[nodiscard]] const uint8_t* at(size_t offset) const { return bytes_ + offset * kTileRows; }
+  [[nodiscard]] PACKLANE_INLINE const uint8_t* at(size_t offset) const {
+    return bytes_ + offset * kTileRows;
+  }
 
   [[nodiscard]] PACKLANE_INLINE Words word(size_t offset) const { return load<Words>(at(offset)); }
   [[nodiscard]] PACKLANE_INLINE Floats half(size_t offset) const { return load_halves(at(offset)); }
@@ -73,13 +76,15 @@ struct TiledWeight {
   static constexpr size_t kBlockGroups = Format::kBlockElements / kGroupSize;
   static constexpr size_t kTileBlockBytes = Format::kBlockBytes * kTileRows;
 
-  TiledWeight(const uint8_t* first_byte, size_t rows, size_t columns)
+  PACKLANE_INLINE TiledWeight(const uint8_t* first_byte, size_t rows, size_t columns)
       : bytes(first_byte),
         tiles((rows + kTileRows - 1) / kTileRows),
         groups(columns / kGroupSize),
         tile_bytes(groups / kBlockGroups * kTileBlockBytes) {}
 
-  [[nodiscard]] const uint8_t* tile(size_t index) const { return bytes + index * tile_bytes; }
+  [[nodiscard]] PACKLANE_INLINE const uint8_t* tile(size_t index) const {
+    return bytes + index * tile_bytes;
+  }
 
   [[nodiscard]] PACKLANE_INLINE typename Format::Group unpack(const uint8_t* block,
                                                               size_t index) const {

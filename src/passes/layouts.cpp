@@ -46,7 +46,7 @@ void LayoutAssignmentPass::run(Graph& graph) const {
       }
     } else if (node.op == &kAttentionOp) {
       fill_in_cache_orders(graph.nodes[node.inputs[kKeyCache].node],
-                           graph.nodes[node.inputs[kValueCache].node], target_->tuned_kernels);
+                           graph.nodes[node.inputs[kValueCache].node], has_cpu_kernels(*target_));
     }
   }
 }

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "packlane/passes/passes.h"
+#include "passes/cuda_support.h"
 #include "passes/packed_operands.h"
 #include "passes/tuned_support.h"
 #include "tensor/builtin_ops.h"
@@ -12,7 +13,9 @@ namespace {
 /// Sends each op that has a tuned kernel to it. It leaves alone what a target's pass has assigned.
 class BackendAssignmentPass final : public GraphPass {
  public:
-  explicit BackendAssignmentPass(bool tuned_kernels) : tuned_kernels_(tuned_kernels) {}
+  explicit BackendAssignmentPass(const Target& target)
+      : tuned_kernels_(target.tuned_kernels),
+        has_kernel_(has_cpu_kernels(target) ? has_tuned_kernel : uses_cuda_kernel) {}
 
   [[nodiscard]] std::string name() const override { return "backend-assignment"; }
 
@@ -20,13 +23,14 @@ class BackendAssignmentPass final : public GraphPass {
     for (Node& node : graph.nodes) {
       if (node.kind == NodeKind::kOp && !node.backend) {
         node.backend =
-            tuned_kernels_ && has_tuned_kernel(graph, node) ? kTunedBackend : kPortableBackend;
+            tuned_kernels_ && has_kernel_(graph, node) ? kTunedBackend : kPortableBackend;
       }
     }
   }
 
  private:
   bool tuned_kernels_;
+  bool (*has_kernel_)(const Graph&, const Node&);
 };
 
 }  // namespace
@@ -57,7 +61,7 @@ PassPipeline dag_pipeline_for(const std::optional<Target>& target) {
   }
   pipeline.passes.push_back(std::make_shared<PackedOperandsPass>());
   if (target) {
-    pipeline.passes.push_back(std::make_shared<BackendAssignmentPass>(target->tuned_kernels));
+    pipeline.passes.push_back(std::make_shared<BackendAssignmentPass>(*target));
   }
   return pipeline;
 }

@@ -1,9 +1,9 @@
 #include "passes/tuned_support.h"
 
 #include <algorithm>
-#include <cctype>
 #include <utility>
 
+#include "base/text.h"
 #include "kernels/abi.h"
 #include "kernels/experts_abi.h"
 #include "kernels/objects.h"
@@ -29,6 +29,10 @@ BlockOrder tuned_feed_order() {
   return BlockOrder::row_tiles(kernels::kTileRows);
 }
 
+bool has_cpu_kernels(const Target& target) {
+  return target.tuned_kernels && target.device == "cpu";
+}
+
 std::optional<std::string> kernel_object_for(const TensorSpec& matrix) {
   const TensorEncoding encoding = matrix.stored_encoding();
   const Format* format = format_of(matrix);
@@ -38,9 +42,7 @@ std::optional<std::string> kernel_object_for(const TensorSpec& matrix) {
       (!encoding.is_per_element() && matrix.shape.back() % kernels::kGroupSize != 0)) {
     return std::nullopt;
   }
-  std::string name = format->name;
-  std::ranges::transform(name, name.begin(),
-                         [](unsigned char letter) { return std::tolower(letter); });
+  const std::string name = lowercase(format->name);
   const bool is_built =
       std::ranges::count(kernels::embedded_objects(), name, &kernels::Object::name) > 0;
   return is_built ? std::optional(name) : std::nullopt;

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "kernels/abi.h"
-#include "packlane/graph/graph.h"
+#include "packlane/passes/passes.h"
 
 namespace packlane {
 
@@ -13,6 +13,9 @@ inline constexpr std::string_view kTunedBackend = "tuned";
 inline constexpr std::string_view kPortableBackend = "portable";
 
 BlockOrder tuned_feed_order();
+
+/// A GPU's kernels do less: cuda_support.h says what.
+bool has_cpu_kernels(const Target& target);
 
 /// The kernel object for the format of a matrix, or of a stack of experts, whatever its block
 /// order.

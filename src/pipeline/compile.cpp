@@ -1,13 +1,16 @@
 #include "packlane/pipeline/compile.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/text.h"
+#include "passes/cuda_support.h"
 #include "passes/packed_operands.h"
 #include "passes/tuned_support.h"
 #include "pipeline/program.h"
 #include "tensor/builtin_ops.h"
+#include "tensor/storage.h"
 
 namespace packlane {
 namespace {
@@ -30,7 +33,30 @@ void report_expansions(const Graph& graph, bool is_strict, std::vector<std::stri
   }
 }
 
-/// On a tuned target, the ops that missed their kernels are many times slower than the rest.
+std::string first_and_count(const std::set<std::string>& tensors) {
+  return text("tensor ", in_quotes(*tensors.begin()),
+              tensors.size() > 1 ? text(" and ", tensors.size() - 1, " more") : "");
+}
+
+void report_missed_cuda_kernels(const Graph& graph, std::vector<std::string>& report) {
+  std::map<std::string, std::set<std::string>> weights_by_type;
+  for (const Edge& edge : graph.edges()) {
+    const bool is_taken =
+        graph.nodes[edge.consumer].backend == kTunedBackend && cuda_object_for(edge.spec);
+    if (!is_taken && edge.spec.is_packed() &&
+        graph.nodes[edge.source.node].kind == NodeKind::kWeight) {
+      weights_by_type[storage_name(edge.spec)].insert(origin_name(graph, edge.source));
+    }
+  }
+  for (const auto& [type, weights] : weights_by_type) {
+    report.push_back(text(first_and_count(weights), ": no CUDA kernel takes this ", type,
+                          " weight, so the portable lowering is used"));
+  }
+  report.emplace_back(
+      "the CUDA kernels have never run on a GPU; check them with `packlane verify`");
+}
+
+/// On a tuned CPU, the ops that missed their kernels are many times slower than the rest.
 void report_missed_kernels(const Graph& graph, std::vector<std::string>& report) {
   std::set<std::string> weights;
   for (const Edge& edge : graph.edges()) {
@@ -40,10 +66,8 @@ void report_missed_kernels(const Graph& graph, std::vector<std::string>& report)
     }
   }
   if (!weights.empty()) {
-    report.push_back(text("tensor ", in_quotes(*weights.begin()),
-                          weights.size() > 1 ? text(" and ", weights.size() - 1, " more") : "",
-                          ": the tuned kernels need the order ", tuned_feed_order().name(),
-                          ", so the slower portable lowering is used"));
+    report.push_back(text(first_and_count(weights), ": the tuned kernels need the order ",
+                          tuned_feed_order().name(), ", so the slower portable lowering is used"));
   }
   if (std::ranges::any_of(graph.nodes, [](const Node& node) {
         return node.op == &kAttentionOp && node.backend != kTunedBackend;
@@ -66,8 +90,10 @@ CompiledModel compile_program(const ModelProgram& program, const EmitOptions& op
   std::vector<std::string> report;
   // The prefill has every op that the others have.
   report_expansions(functions[0].graph(), program.policy().profile.strict, report);
-  if (program.target().tuned_kernels) {
+  if (has_cpu_kernels(program.target())) {
     report_missed_kernels(functions[0].graph(), report);
+  } else if (program.target().tuned_kernels) {
+    report_missed_cuda_kernels(functions[0].graph(), report);
   }
   if (program.context() > program.shape().trained_context) {
     report.push_back(text("the context of ", program.context(), " tokens is longer than the ",

@@ -23,10 +23,8 @@ constexpr int64_t kPortableBatchTokens = 32;
 constexpr int64_t kHeadRows = 64;
 
 Target chosen_target(const CompileOptions& options) {
-  const Target target = TargetOptimizers::find(options.target);
-  if (options.kernels == KernelChoice::kTuned && !target.tuned_kernels) {
-    fail("target ", target.name, " has no tuned kernels");
-  }
+  const Target named = TargetOptimizers::find(options.target);
+  const Target target = options.kernels == KernelChoice::kTuned ? named.tuned() : named;
   if (options.kernels == KernelChoice::kTuned && options.quant_types) {
     fail("quantized types need the portable lowering");
   }
@@ -40,7 +38,7 @@ Target chosen_target(const CompileOptions& options) {
 }
 
 WeightPolicy policy_for(const Target& target, const CompileOptions& options) {
-  const auto takes = [is_tuned = target.tuned_kernels](const TensorSpec& weight) {
+  const auto takes = [is_tuned = has_cpu_kernels(target)](const TensorSpec& weight) {
     return can_compute_on(weight, is_tuned);
   };
   WeightPolicy policy = {
@@ -78,6 +76,9 @@ void check_slots(const ModelProgram& program) {
   if (slots > 1 && program.encoder()) {
     fail("an embedding model keeps no sequences, so it cannot have ", slots, " slots");
   }
+  if (slots > 1 && program.target().device != "cpu") {
+    fail("several slots need a CPU target, not ", program.target().name);
+  }
 }
 
 }  // namespace
@@ -104,8 +105,8 @@ int64_t ModelProgram::batch_tokens() const {
     return context_;
   }
   const int64_t wanted = std::min(policy_.profile.batch_tokens, context_);
-  return target_.tuned_kernels && !options_.block_order ? wanted
-                                                        : std::min(wanted, kPortableBatchTokens);
+  return has_cpu_kernels(target_) && !options_.block_order ? wanted
+                                                           : std::min(wanted, kPortableBatchTokens);
 }
 
 TensorSpec ModelProgram::cache_spec(const std::string& type, int64_t context) const {

@@ -29,8 +29,9 @@ constexpr Op function_op(std::string_view name, Function /*function*/) {
 }  // namespace
 
 Tensor floor(const Tensor& x) {
-  static const Op kOp = function_op("floor", [](float value) { return std::floor(value); });
-  return apply_single(kOp, {x});
+  // LLVM turns `x == floor(x)` into a call of truncf, which IREE cannot link for a baseline CPU.
+  const Tensor nearest = round(x);
+  return select(less(x, nearest), nearest - 1, nearest);
 }
 
 Tensor round(const Tensor& x) {

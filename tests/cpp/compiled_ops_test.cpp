@@ -85,6 +85,8 @@ void add_functions(Comparison& cases, RandomTensors& random) {
   for (const auto& [name, function] : anywhere) {
     cases.add(name, {wide}, [function](In x) { return function(x[0]); });
   }
+  cases.add("is whole", {Tensor({3}, std::vector<float>{2, -0.5, -3})},
+            [](In x) { return select(equal(x[0], floor(x[0])), x[0], 9); });
   const std::map<std::string, Unary> positive = {{"log", log}, {"sqrt", sqrt}, {"rsqrt", rsqrt}};
   for (const auto& [name, function] : positive) {
     cases.add(name, {random.floats({9}, 0.01F, 9)}, [function](In x) { return function(x[0]); });

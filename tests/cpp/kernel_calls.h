@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 
 #include "check.h"
 #include "kernels/abi.h"
@@ -46,17 +47,17 @@ class KernelLibrary {
 
 /// Runs `body` for each instruction set that this CPU has.
 inline void for_each_instruction_set(const std::function<void(const KernelLibrary&)>& body) {
-  bool has_run = false;
+  std::set<std::string> seen;
   for (const std::string& name : TargetOptimizers::names()) {
     const Target target = TargetOptimizers::find(name);
     const bool is_wanted = kSanitizedSet.empty() || kSanitizedSet == target.instruction_set;
-    if (target.tuned_kernels && host_can_run(name) && is_wanted) {
+    if (target.tuned_kernels && host_can_run(name) && is_wanted &&
+        seen.insert(target.instruction_set).second) {
       const check::Context context(target.instruction_set);
       body(KernelLibrary(kSanitizedSet.empty() ? target.instruction_set : "sanitized"));
-      has_run = true;
     }
   }
-  if (!has_run) {
+  if (seen.empty()) {
     SKIP("there are no tuned kernels for this CPU");
   }
 }

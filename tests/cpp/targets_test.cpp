@@ -69,6 +69,20 @@ TEST(the_registry_takes_a_target_once) {
   CHECK_THROWS(TargetOptimizers::add(target), "'registered' already");
 }
 
+TEST(a_target_is_found_in_any_letter_case_and_with_its_chip) {
+  CHECK_EQ(TargetOptimizers::find("X86_64-V2").name, "x86-64-v2");
+  CHECK_EQ(TargetOptimizers::find("Host").name, TargetOptimizers::find("host").name);
+  const Target ada = TargetOptimizers::find("CUDA:SM_89");
+  CHECK_EQ(ada.name, "cuda:sm_89");
+  CHECK_EQ(ada.device, "cuda");
+  CHECK_EQ(std::ranges::count(ada.iree_flags, "--iree-cuda-target=sm_89"), 1);
+  CHECK_THROWS(TargetOptimizers::find("riscv64:big"), "riscv64 takes no chip");
+  CHECK_THROWS(TargetOptimizers::find("rocm:"), "'' is not the name of a chip");
+  CHECK_THROWS(TargetOptimizers::find("rocm:gfx942 -o x"), "is not the name of a chip");
+  CHECK_THROWS(TargetOptimizers::add({.name = "Vulkan"}), "'Vulkan' already");
+  CHECK_THROWS(TargetOptimizers::find("vulkan").tuned(), "target vulkan has no tuned kernels");
+}
+
 TEST(passes_run_in_the_documented_order) {
   Names seen;
   (void)dag_pipeline_for(own_target())

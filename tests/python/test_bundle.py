@@ -136,7 +136,7 @@ def test_a_bundle_for_another_cpu_is_refused(target, chat_bundle, tmp_path):
         pytest.skip("this CPU has the instruction set")
     bundle = shutil.copytree(chat_bundle, tmp_path / "bundle")
     (bundle / "manifest.json").write_text(json.dumps(manifest_of(bundle) | {"target": target}))
-    with pytest.raises(PacklaneError, match=f"made for target {target}, which this machine cannot run"):
+    with pytest.raises(PacklaneError, match=f"this machine cannot run target {target};"):
         packlane.load(bundle)
 
 

@@ -11,7 +11,12 @@ ROOT = Path(__file__).resolve().parents[2]
 TENSOR = {"base", "encoding", "tensor"}
 COMPILE_LANE = ["trace", "graph", "passes", "irpa", "hlo"]
 # The only part of the kernels that code built for the host may see.
-KERNEL_INTERFACE = {"src/kernels/abi.h", "src/kernels/experts_abi.h", "src/kernels/objects.h"}
+KERNEL_INTERFACE = {
+    "src/kernels/abi.h",
+    "src/kernels/experts_abi.h",
+    "src/kernels/cuda_abi.h",
+    "src/kernels/objects.h",
+}
 
 # What each layer may include besides itself: layers, or single files.
 ALLOWED: dict[str, set[str]] = {
@@ -45,7 +50,7 @@ def include_graph(root: Path) -> dict[str, list[str]]:
     """Each source file with the project's files that it includes, all relative to the root."""
     graph = {}
     for path in sorted([*root.glob("src/**/*"), *root.glob("include/**/*")]):
-        if path.name.endswith((".h", ".cpp", ".in")):
+        if path.name.endswith((".h", ".cpp", ".cu", ".in")):
             candidates = [
                 (folder / name).resolve()
                 for name in INCLUDE.findall(path.read_text())

@@ -32,17 +32,24 @@ struct Target {
   std::vector<std::string> iree_flags = {};
   /// Which build of the tuned kernels is linked.
   std::string instruction_set = "avx2";
+  /// What runs its modules: "cpu", "vulkan", "cuda", "rocm" or "metal".
+  std::string device = "cpu";
+  /// If set, the target can be asked for as "NAME:CHIP", and this gives its `iree_flags` then.
+  std::function<std::vector<std::string>(std::string_view chip)> flags_for_chip = nullptr;
 
+  /// The same device with its built-in kernels, which a GPU uses only when asked. Throws if it has
+  /// none.
+  [[nodiscard]] Target tuned() const;
   /// The same device with plain StableHLO, which reads blocks in the order of the files.
   [[nodiscard]] Target portable() const;
 };
 
-/// The known targets. "generic" is built in, and so is one for each build of the tuned kernels.
+/// The known targets. docs/targets.md lists those that are built in.
 class TargetOptimizers {
  public:
   /// Adds a target for the rest of the process. Throws if its name is taken.
   static void add(Target target);
-  /// "host" gives the best built-in target that this CPU can run.
+  /// "host" gives the best built-in target that this CPU can run. Letter case does not matter.
   static Target find(std::string_view name);
   static std::vector<std::string> names();
 };

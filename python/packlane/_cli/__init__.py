@@ -8,7 +8,7 @@ import typer
 
 from .. import _progress
 from .._errors import PacklaneError
-from . import building, embedding, housekeeping, reports, running, scoring, serving, timing
+from . import building, embedding, housekeeping, reports, running, scoring, serving, targets, timing
 from .examples import EXAMPLES
 
 
@@ -34,6 +34,7 @@ for command in (
     reports.inspect,
     reports.plan,
     reports.verify,
+    targets.targets,
     running.logits,
     running.tokenize,
     timing.bench,

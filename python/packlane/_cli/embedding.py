@@ -33,6 +33,7 @@ def embed(
     no_normalize: Annotated[bool, Option("--no-normalize", help="Do not scale to length 1.")] = False,
     truncate: Annotated[bool, Option("--truncate", help="Cut texts that exceed the context.")] = False,
     threads: flags.Threads = None,
+    device: flags.Device = None,
     context: flags.Context = None,
     target: flags.Target = None,
     kernels: flags.KernelChoice = None,
@@ -47,7 +48,10 @@ def embed(
     # Empty lines count too, so that row N belongs to line N.
     texts = prompts or flags.text_of(file or Path("/dev/stdin")).removesuffix("\n").split("\n")
     embedder = _api.load_embedder(
-        flags.model_path(model, hub_name, offline), threads=threads, **flags.compile_options(call)
+        flags.model_path(model, hub_name, offline),
+        threads=threads,
+        device=device,
+        **flags.compile_options(call),
     )
     vectors = embedder.embed(texts, pooling=pooling, normalize=not no_normalize, truncate=truncate)
     if output:

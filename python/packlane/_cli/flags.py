@@ -17,6 +17,14 @@ HubName = Annotated[
 ]
 Offline = Annotated[bool, Option("--offline", help="Use only what has been downloaded.")]
 Threads = Annotated[int | None, Option("-t", "--threads", help="By default, one for each physical core.")]
+Device = Annotated[
+    str | None,
+    Option(
+        "-dev",
+        "--device",
+        help="cpu, vulkan, cuda, rocm or metal; cuda:1 is the second GPU. By default the target's.",
+    ),
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 TextFile = Annotated[Path | None, Option("-f", "--file", help="Read the text from a UTF-8 file.")]
 
@@ -55,9 +63,12 @@ CacheTypeV = Annotated[
     str | None,
     Option("-ctv", "--cache-type-v", metavar="TYPE", parser=str.lower, help="The same for values."),
 ]
-Target = Annotated[str | None, Option(help="host (the default), generic or a tuned CPU target.")]
+Target = Annotated[
+    str | None,
+    Option(help="host (the default), or one that `packlane targets` lists; cuda:sm_89 names a GPU."),
+]
 KernelChoice = Annotated[
-    Kernels | None, Option(case_sensitive=False, help="By default tuned, if the target has them.")
+    Kernels | None, Option(case_sensitive=False, help="By default tuned on a CPU that has them.")
 ]
 Profile = Annotated[str | None, Option(help="desktop (the default), edge or mobile.")]
 Strict = Annotated[bool, Option("--strict", help="Refuse to widen or decode any weight.")]

@@ -47,6 +47,7 @@ def run(
     ] = _USUAL.repeat_last_n,
     seed: Annotated[int, Option("-s", "--seed", help="-1 picks a new one.")] = -1,
     threads: flags.Threads = None,
+    device: flags.Device = None,
     context: flags.Context = None,
     cache_type_k: flags.CacheTypeK = None,
     cache_type_v: flags.CacheTypeV = None,
@@ -60,7 +61,10 @@ def run(
     if not no_chat:
         _chat.prepare()
     loaded = _api.load(
-        flags.model_path(model, hub_name, offline), threads=threads, **flags.compile_options(call)
+        flags.model_path(model, hub_name, offline),
+        threads=threads,
+        device=device,
+        **flags.compile_options(call),
     )
     sampling = Sampling(**{key: call.params[key] for key in asdict(_USUAL)})
     if text is None and not sys.stdin.isatty():
@@ -90,6 +94,7 @@ def logits(
     offline: flags.Offline = False,
     stepwise: Annotated[bool, Option("--stepwise", help="Decode token by token.")] = False,
     threads: flags.Threads = None,
+    device: flags.Device = None,
     context: flags.Context = None,
     cache_type_k: flags.CacheTypeK = None,
     cache_type_v: flags.CacheTypeV = None,
@@ -106,7 +111,10 @@ def logits(
     if wrong := [word for word in words if not re.fullmatch("[0-9]{1,10}", word)]:
         raise PacklaneError(f"--tokens takes ids such as 1,2,3, not {wrong[0]!r}")
     loaded = _api.load(
-        flags.model_path(model, hub_name, offline), threads=threads, **flags.compile_options(call)
+        flags.model_path(model, hub_name, offline),
+        threads=threads,
+        device=device,
+        **flags.compile_options(call),
     )
     values = loaded.logits([int(word) for word in words], stepwise=stepwise)
     with whole_file(output) as draft, draft.open("wb") as stream:

@@ -23,6 +23,7 @@ def serve(
     alias: Annotated[str | None, Option("-a", "--alias", help="The model's name in replies.")] = None,
     queue: Annotated[int, Option(min=0, max=4096, help="Requests that may wait for a slot.")] = 64,
     threads: flags.Threads = None,
+    device: flags.Device = None,
     context: flags.Context = None,
     cache_type_k: flags.CacheTypeK = None,
     cache_type_v: flags.CacheTypeV = None,
@@ -38,6 +39,8 @@ def serve(
     # First, so that a port in use is reported before a long compile.
     with listening.listen(host, port) as listener:
         path = flags.model_path(model, hub_name, offline)
-        bundle = _api.open_bundle(path, flags.compile_options(call))
+        bundle = _api.open_bundle(path, flags.compile_options(call), device)
         name = alias or hub_name or path.absolute().name.removesuffix(".gguf")
-        listening.serve(listener, bundle, name=name, threads=threads, api_key=api_key, queue=queue)
+        listening.serve(
+            listener, bundle, name=name, threads=threads, device=device, api_key=api_key, queue=queue
+        )

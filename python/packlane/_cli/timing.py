@@ -31,6 +31,7 @@ def bench(
     repetitions: Annotated[int, Option("-r", "--repetitions", min=1)] = 5,
     style: Annotated[Literal["md", "json"], Option("-o", "--output", case_sensitive=False)] = "md",
     threads: flags.Threads = None,
+    device: flags.Device = None,
     cache_type_k: flags.CacheTypeK = None,
     cache_type_v: flags.CacheTypeV = None,
     target: flags.Target = None,
@@ -44,11 +45,11 @@ def bench(
     options = flags.compile_options(call)
     if not path.is_dir():
         options["context"] = depth + max(prompt, generated, 1)
-    bundle = _api.open_bundle(path, options)
+    bundle = _api.open_bundle(path, options, device)
     if by_op:
         _print_profiles(bundle, prompt, generated, depth, threads, repetitions, style == "json")
         return
-    speeds = measure(Model(bundle, threads), prompt, generated, depth, repetitions)
+    speeds = measure(Model(bundle, threads, device), prompt, generated, depth, repetitions)
     if style == "json":
         print(json.dumps([{"model_filename": str(path), **asdict(speed)} for speed in speeds], indent=2))
     else:

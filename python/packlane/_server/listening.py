@@ -32,15 +32,16 @@ def serve(
     *,
     name: str,
     threads: int | None,
+    device: str | None,
     api_key: str | None,
     queue: int,
 ) -> None:
     """Runs until SIGINT or SIGTERM."""
     service: Completions | Embedding
     if bundle.is_embedding_model:
-        service = Embedding(Embedder(bundle, threads), name)
+        service = Embedding(Embedder(bundle, threads, device), name)
     else:
-        service = Completions(Model(bundle, threads), name)
+        service = Completions(Model(bundle, threads, device), name)
     host, port, *_ = listener.getsockname()
     if api_key is None and not ipaddress.ip_address(host).is_loopback:
         _progress.note("note: anyone who can reach this address can use the model; --api-key sets a key")

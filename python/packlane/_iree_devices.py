@@ -1,0 +1,64 @@
+"""IREE's handles on devices. Buffers must not outlive their device, so each is kept for good."""
+
+import ctypes
+import functools
+import threading
+from typing import Any
+
+import iree.runtime as iree
+
+from ._devices import Device
+from ._errors import PacklaneError
+
+MAX_THREADS = 64
+
+# IREE's name for the driver of each kind of GPU, and what that needs.
+_DRIVERS = {
+    "vulkan": (
+        "vulkan",
+        "a Vulkan 1.3 driver, such as the GPU maker's or Debian's mesa-vulkan-drivers",
+    ),
+    "cuda": ("cuda", "NVIDIA's driver, which has libcuda.so"),
+    "rocm": ("hip", "AMD's ROCm, which has libamdhip64.so"),
+    "metal": ("metal", "Packlane on macOS"),
+}
+
+# IREE reads the thread count from process-wide flags when it makes a driver.
+_flags_lock = threading.Lock()
+
+
+def thread_flag(threads: int | None) -> str:
+    if threads is not None and not 1 <= threads <= MAX_THREADS:
+        raise PacklaneError(f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}")
+    # 0 asks for one worker on each physical core.
+    return f"--task_topology_group_count={threads or 0}"
+
+
+@functools.cache
+def open_cpu(threads: int | None) -> Any:
+    with _flags_lock:
+        iree.flags.parse_flags(thread_flag(threads))
+        return iree._binding.create_hal_driver("local-task").create_default_device()
+
+
+@functools.cache
+def open_gpu(device: Device) -> Any:
+    driver_name, needed = _DRIVERS[device.kind]
+    try:
+        driver = iree.get_driver(driver_name)
+        found = driver.query_available_devices()
+    except (RuntimeError, ValueError):
+        found = []
+    if not found:
+        raise PacklaneError(f"there is no {device.kind} device; install {needed}")
+    if (index := device.index) >= len(found):
+        names = ", ".join(f"{device.kind}:{number} ({gpu['name']})" for number, gpu in enumerate(found))
+        raise PacklaneError(f"there is no device {device.kind}:{index}; this machine has {names}")
+    try:
+        opened = driver.create_device(found[index])
+    except (RuntimeError, ValueError) as error:
+        cause = str(error).splitlines()[0][:400]
+        raise PacklaneError(f"IREE cannot use {found[index]['name']}: {cause}; install {needed}") from error
+    # Python empties this cache on exit, and freeing a model's buffers after that would crash.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((driver, opened)))
+    return opened

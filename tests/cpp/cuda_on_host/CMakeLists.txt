@@ -1,0 +1,10 @@
+# The CUDA kernels' own sources, compiled as C++. The tests find the kernels by name.
+list(TRANSFORM PACKLANE_CUDA_SOURCES REPLACE ".+" "#include \"\\0\"\n" OUTPUT_VARIABLE includes)
+list(JOIN includes "" includes)
+file(CONFIGURE OUTPUT kernels.cpp CONTENT "#include \"builtins.h\"\n@includes@\n" @ONLY)
+add_library(kernels_cuda_on_host MODULE threads.cpp ${CMAKE_CURRENT_BINARY_DIR}/kernels.cpp)
+set_target_properties(kernels_cuda_on_host PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ..)
+target_include_directories(kernels_cuda_on_host PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+target_compile_features(kernels_cuda_on_host PRIVATE cxx_std_20)
+target_compile_definitions(kernels_cuda_on_host PRIVATE PACKLANE_CUDA)
+target_compile_options(kernels_cuda_on_host PRIVATE ${PACKLANE_WARNINGS} -Wno-unknown-pragmas -O0)
