@@ -1,5 +1,7 @@
 #include "tensor/slots.h"
 
+#include <utility>
+
 #include "base/text.h"
 #include "packlane/tensor/ops.h"
 #include "tensor/builtin_ops.h"
@@ -27,8 +29,11 @@ std::vector<size_t> row_operands(const Attributes& attributes) {
 /// Takes one slot out of a cache, and puts it back.
 class CacheSlot {
  public:
-  CacheSlot(const Tensor& cache, int64_t slots, const Tensor& slot)
-      : spec_(cache.spec()), slots_(slots), slot_(slot), by_slot_(by_slot(cache, slots)) {}
+  CacheSlot(const Tensor& cache, int64_t slots, Tensor slot)
+      : spec_(cache.spec()),
+        slots_(slots),
+        slot_(std::move(slot)),
+        by_slot_(by_slot(cache, slots)) {}
 
   [[nodiscard]] Tensor read() const {
     return as_cache(dynamic_slice(by_slot_, 0, slot_, 1), one_slot_of(spec_, slots_));
