@@ -10,9 +10,9 @@ from ._devices import device_for, parse_device
 from ._embedder import Embedder
 from ._errors import PacklaneError
 from ._model import Model
-from ._options import CompileOptions, core_options
+from ._options import CompileOptions, RuntimeName, core_options, options_for_runtime
 
-_DEFAULTS = {"profile": "desktop", "weights": "archive", "slots": 1}
+_DEFAULTS = {"profile": "desktop", "weights": "archive", "slots": 1, "shard": 1}
 
 
 def compile(
@@ -36,10 +36,11 @@ def load(
     *,
     threads: int | None = None,
     device: str | None = None,
+    runtime: RuntimeName | None = None,
     **options: Unpack[CompileOptions],
 ) -> Model:
     """Opens a bundle, or a GGUF file, which is compiled into the cache on first use."""
-    return Model(open_bundle(Path(model), options, device), threads, device)
+    return Model(open_bundle(Path(model), options, device, runtime), threads, device)
 
 
 def load_embedder(
@@ -47,14 +48,18 @@ def load_embedder(
     *,
     threads: int | None = None,
     device: str | None = None,
+    runtime: RuntimeName | None = None,
     **options: Unpack[CompileOptions],
 ) -> Embedder:
     """As `load`, for a model that gives embeddings."""
-    return Embedder(open_bundle(Path(model), options, device), threads, device)
+    return Embedder(open_bundle(Path(model), options, device, runtime), threads, device)
 
 
-def open_bundle(model: Path, options: CompileOptions, device: str | None = None) -> Bundle:
+def open_bundle(
+    model: Path, options: CompileOptions, device: str | None = None, runtime: RuntimeName | None = None
+) -> Bundle:
     """For running. A GGUF file is compiled for the device, once that is known to be there."""
+    options = options_for_runtime(runtime, options)
     if not model.is_dir():
         if device and (kind := parse_device(device).kind) != "cpu":
             options = {"target": kind, **options}
@@ -62,6 +67,7 @@ def open_bundle(model: Path, options: CompileOptions, device: str | None = None)
         device_for(_core.find_target(options.get("target", "host")).name, device)
         return cached_bundle(model, options)
     bundle = Bundle(model)
+    bundle.require_runtime(runtime)
     core_options(options)
     for key, value in options.items():
         if _settled(key, bundle.options.get(key)) != _settled(key, value):

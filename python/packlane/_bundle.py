@@ -7,7 +7,7 @@ from pathlib import Path
 from ._errors import PacklaneError
 from ._fields import read_text
 from ._manifest import MANIFEST, read_manifest
-from ._options import CompileOptions
+from ._options import CompileOptions, RuntimeName, runtime_of
 from ._tokenizer import TextSettings, Tokenizer
 
 MLIR = "model.mlir"
@@ -48,6 +48,15 @@ class Bundle:
                 raise PacklaneError(f"{part}: has {found} bytes, but the bundle was written with {size}")
             if name in fingerprints and fingerprint(part) != fingerprints[name]:
                 raise PacklaneError(f"{part}: was changed, or is a part of another bundle")
+
+    @property
+    def runtime(self) -> RuntimeName:
+        return runtime_of(self.manifest["target"])
+
+    def require_runtime(self, runtime: RuntimeName | None) -> None:
+        if runtime not in (None, self.runtime):
+            made_for = f"target {self.manifest['target']}, which runs on {self.runtime}"
+            raise PacklaneError(f"{self.folder}: made for {made_for}, not on {runtime}")
 
     @property
     def is_embedding_model(self) -> bool:

@@ -15,7 +15,7 @@ from ._files import cache_folder, replace_folder, staging_folder, whole_file
 from ._options import CompileOptions, core_options
 
 # Options that change the module but not the archive.
-_MODULE_ONLY = ("context", "slots", "cache_type_k", "cache_type_v")
+_MODULE_ONLY = ("context", "slots", "shard", "cache_type_k", "cache_type_v")
 
 
 def cached_bundle(source: Path, options: CompileOptions) -> Bundle:

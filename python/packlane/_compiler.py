@@ -12,7 +12,7 @@ from ._bundle import ARCHIVE, TOKENIZER, VMFB, fingerprint
 from ._errors import PacklaneError
 from ._files import replace_folder, staging_folder
 from ._manifest import FORMAT_VERSION, MANIFEST, read_manifest
-from ._options import CompileOptions, core_options
+from ._options import CompileOptions, core_options, runtime_of
 from ._source import source_hash
 from ._vocabulary import build_tokenizer, has_vocabulary
 
@@ -38,6 +38,8 @@ def write_bundle(
     twin: Path | None = None,
 ) -> None:
     """`twin` is a bundle known to have the same archive, which is then shared with it."""
+    # XLA compiles a function when it is first called.
+    with_vmfb = with_vmfb and runtime_of(options.get("target", "host")) == "iree"
     if with_vmfb and options.get("encodings_on_types"):
         raise PacklaneError("IREE cannot compile encodings on types: emit MLIR only")
     compiled = _core.compile_model(file, core_options(options))

@@ -43,6 +43,8 @@ def device_for(target: str, name: str | None = None) -> Device:
         from ._iree_devices import open_gpu
 
         open_gpu(device)
+    elif kind == "xla":
+        from . import _xla  # noqa: F401
     elif not _core.host_can_run(target):
         raise PacklaneError(f"this machine cannot run target {target}; `packlane targets` lists what it can")
     return device

@@ -27,9 +27,13 @@ _DRIVERS = {
 _flags_lock = threading.Lock()
 
 
-def thread_flag(threads: int | None) -> str:
+def check_threads(threads: int | None) -> None:
     if threads is not None and not 1 <= threads <= MAX_THREADS:
         raise PacklaneError(f"the number of threads must be from 1 to {MAX_THREADS}, not {threads}")
+
+
+def thread_flag(threads: int | None) -> str:
+    check_threads(threads)
     # 0 asks for one worker on each physical core.
     return f"--task_topology_group_count={threads or 0}"
 

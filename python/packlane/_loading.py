@@ -1,30 +1,41 @@
-"""What every kind of model needs to run: its module in IREE, and its tokenizer."""
+"""What every kind of model needs to run: its module in a runtime, and its tokenizer."""
 
 import os
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from . import _core
-from ._bundle import ARCHIVE, Bundle
+from ._bundle import ARCHIVE, MLIR, Bundle
 from ._cache import runnable_module
 from ._devices import Device, device_for
 from ._errors import PacklaneError
 from ._tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from ._runtime import Runtime
+    import numpy as np
+    from numpy.typing import ArrayLike, NDArray
+
+
+class LoadedModule(Protocol):
+    """In IREE or in XLA."""
+
+    def call(self, name: str, inputs: "Sequence[ArrayLike]") -> "list[NDArray[np.float32]]": ...
 
 
 def load_parts(
     bundle: Bundle, threads: int | None, device: str | None
-) -> "tuple[Runtime, Future[Tokenizer]]":
+) -> tuple[LoadedModule, Future[Tokenizer]]:
     """A bundle without a usable tokenizer still takes ids, so that error waits in the future."""
     chosen = _device_of(bundle, device)
     _check_memory(bundle)
     # Both take long to load. The tokenizer's temporaries are gone before the KV cache is made.
     with ThreadPoolExecutor(1) as loader:
         tokenizer = loader.submit(bundle.load_tokenizer)
+        if bundle.runtime == "xla":
+            from ._xla.runtime import XlaRuntime
+
+            return XlaRuntime(bundle.folder / MLIR, bundle.folder / ARCHIVE, threads), tokenizer
         from ._runtime import Runtime
     _core.release_free_memory()
     manifest = bundle.manifest

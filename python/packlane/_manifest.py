@@ -74,7 +74,7 @@ def _check_options(options: Fields) -> None:
     for key in filter(options.__contains__, options.values):
         if key not in CompileOptions.__annotations__ or key == "dump_passes":
             raise options.error(key, "is not an option of a bundle")
-        if key in ("context", "inline_limit"):
+        if key in ("context", "inline_limit", "shard"):
             _size(options, key)
         elif key == "slots":
             options.count(key)

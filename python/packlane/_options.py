@@ -3,12 +3,13 @@
 import secrets
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Literal, TypedDict, get_args
 
 from . import _core
 from ._errors import PacklaneError
 
 Kernels = Literal["tuned", "portable"]
+RuntimeName = Literal["iree", "xla"]
 WeightPlacement = Literal["archive", "inline", "by-size", "arguments"]
 
 
@@ -29,6 +30,7 @@ class CompileOptions(TypedDict, total=False):
     encodings_on_types: bool
     quant_types: bool
     dump_passes: str | Path
+    shard: int
 
 
 def core_options(options: CompileOptions) -> _core.CompileOptions:
@@ -36,6 +38,19 @@ def core_options(options: CompileOptions) -> _core.CompileOptions:
         known = ", ".join(CompileOptions.__annotations__)
         raise PacklaneError(f"unknown option {unknown[0]!r}; the options are {known}")
     return _core.CompileOptions(**options)
+
+
+def runtime_of(target: str) -> RuntimeName:
+    return "xla" if target.lower() == "xla" else "iree"
+
+
+def options_for_runtime(runtime: RuntimeName | None, options: CompileOptions) -> CompileOptions:
+    """Each target has one runtime, so naming XLA is naming its target."""
+    if runtime not in (None, *get_args(RuntimeName)):
+        raise PacklaneError(f"runtime must be iree or xla, not {runtime!r}")
+    if runtime and "target" in options and (own := runtime_of(options["target"])) != runtime:
+        raise PacklaneError(f"target {options['target']} runs on {own}, not on {runtime}")
+    return options | {"target": "xla"} if runtime == "xla" else options
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,13 +7,13 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    from ._runtime import Runtime
+    from ._loading import LoadedModule
 
 
 class Slots:
     """Each slot is a sequence of its own, which goes on from any position that it has reached."""
 
-    def __init__(self, runtime: "Runtime", manifest: Mapping[str, Any]) -> None:
+    def __init__(self, runtime: "LoadedModule", manifest: Mapping[str, Any]) -> None:
         self._runtime = runtime
         self.count: int = manifest["options"].get("slots") or 1
 

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import get_args
 
 from . import _core, _iree_compiler, _progress
-from ._bundle import ARCHIVE, VMFB, Bundle
+from ._bundle import ARCHIVE, MLIR, VMFB, Bundle
 from ._devices import device_for
 from ._embedder import Embedder, Pooling
+from ._loading import LoadedModule
 from ._model import Model
 from ._options import core_options
 from ._runtime import Runtime
@@ -26,21 +27,25 @@ def _executor_of(bundle: Bundle, threads: int | None) -> _core.Executor:
     )
 
 
+def _load_probe(probe: _core.Module, bundle: Bundle, folder: Path, threads: int | None) -> LoadedModule:
+    probe.write_text(folder)
+    target, archive = bundle.manifest["target"], bundle.folder / ARCHIVE
+    if bundle.runtime == "xla":
+        from ._xla.runtime import XlaRuntime
+
+        return XlaRuntime(folder / MLIR, archive, threads)
+    flags = _core.find_target(target).iree_flags + probe.iree_flags
+    _iree_compiler.compile_module(folder, flags, folder / VMFB)
+    return Runtime(folder / VMFB, archive, probe.entry_points(), probe.tensors(), threads, device_for(target))
+
+
 def verify(bundle: Bundle, source: Path | None, threads: int | None) -> list[_core.Comparison]:
     file = source_of(bundle, source)
     with _progress.step("Checking that all weights are finite"):
         verifier = _core.Verifier(file, core_options(bundle.options))
     executor = _executor_of(bundle, threads)
-    device = device_for(bundle.manifest["target"])
-    probe = verifier.probe
-    flags = _core.find_target(bundle.manifest["target"]).iree_flags + probe.iree_flags
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
         with _progress.step("Compiling a probe of every op"):
-            probe.write_text(folder)
-            _iree_compiler.compile_module(folder, flags, folder / VMFB)
-        runtime = Runtime(
-            folder / VMFB, bundle.folder / ARCHIVE, probe.entry_points(), probe.tensors(), threads, device
-        )
+            probe = _load_probe(verifier.probe, bundle, Path(scratch), threads)
         with _progress.step("Running each op eagerly"):
-            return verifier.run(runtime.call, executor)
+            return verifier.run(probe.call, executor)

@@ -30,7 +30,7 @@ void bind_options(nb::module_& module) {
                        const std::string& cache_type_v, bool strict,
                        const std::optional<std::string>& block_order, const std::string& weights,
                        int64_t inline_limit, bool encodings_on_types, bool quant_types,
-                       const std::optional<Path>& dump_passes, int64_t slots) {
+                       const std::optional<Path>& dump_passes, int64_t slots, int64_t shard) {
     CompileOptions options = {.target = target,
                               .profile = profile,
                               .context = context,
@@ -39,7 +39,8 @@ void bind_options(nb::module_& module) {
                               .strict = strict,
                               .quant_types = quant_types,
                               .dump_passes = dump_passes,
-                              .slots = slots};
+                              .slots = slots,
+                              .shard = shard};
     if (kernels) {
       options.kernels = choice<KernelChoice>("kernels", *kernels, {"tuned", "portable"});
     }
@@ -60,7 +61,8 @@ void bind_options(nb::module_& module) {
            nb::arg("block_order") = nb::none(), nb::arg("weights") = "archive",
            nb::arg("inline_limit") = defaults.emit.inline_limit,
            nb::arg("encodings_on_types") = false, nb::arg("quant_types") = false,
-           nb::arg("dump_passes") = nb::none(), nb::arg("slots") = defaults.slots);
+           nb::arg("dump_passes") = nb::none(), nb::arg("slots") = defaults.slots,
+           nb::arg("shard") = defaults.shard);
 }
 
 nb::list signature_to_python(const TensorSpecs& specs) {
@@ -80,6 +82,7 @@ nb::dict entry_points_of(const StableHloModule& module) {
     nb::dict signature;
     signature["inputs"] = signature_to_python(entry.inputs);
     signature["weight_arguments"] = entry.weight_arguments;
+    signature["state_arguments"] = entry.state_arguments;
     signature["outputs"] = signature_to_python(entry.outputs);
     entries[to_python(entry.name)] = signature;
   }

@@ -8,11 +8,15 @@
 #include "hlo/converters.h"
 #include "hlo/cuda_converters.h"
 #include "hlo/dispatch.h"
+#include "hlo/row_strips.h"
+#include "hlo/shardy.h"
 #include "kernels/cuda_abi.h"
 #include "kernels/objects.h"
 #include "passes/cuda_support.h"
 #include "passes/packed_operands.h"
+#include "passes/sharding.h"
 #include "passes/tuned_support.h"
+#include "passes/xla_target.h"
 
 namespace packlane {
 namespace {
@@ -54,15 +58,38 @@ Graph legalised(Graph graph) {
   return graph;
 }
 
+EmitOptions options_for_xla(EmitOptions options) {
+  if (options.weights == WeightPlacement::kInline || options.weights == WeightPlacement::kBySize) {
+    fail("target ", kXlaTarget, " takes weights as arguments, so they cannot be inline");
+  }
+  options.weights = WeightPlacement::kArguments;
+  return options;
+}
+
+/// Given an operand that is split too, the partitioner might move the weight instead.
+void replicate_beside_split_weights(ConversionContext& context, const Graph& graph,
+                                    const Node& node, SsaValues& operands) {
+  const bool reads_split_weight = std::ranges::any_of(node.inputs, [&graph](Value input) {
+    return graph.nodes[input.node].kind == NodeKind::kWeight &&
+           sharding_of(graph.spec(input)).value_or(Sharding{}).is_split;
+  });
+  for (size_t i = 0; i < operands.size() && reads_split_weight; ++i) {
+    if (graph.nodes[node.inputs[i].node].kind == NodeKind::kOp) {
+      operands[i] = replicated(context, operands[i]);
+    }
+  }
+}
+
 }  // namespace
 
 ModuleWriter::ModuleWriter(const EmitOptions& options, std::optional<std::string> target,
                            std::string instruction_set)
-    : options_(options),
-      target_(std::move(target)),
+    : target_(std::move(target)),
+      is_for_xla_(target_ == kXlaTarget),
+      options_(is_for_xla_ ? options_for_xla(options) : options),
       instruction_set_(std::move(instruction_set)),
       types_(options.encodings_on_types),
-      table_(options, types_) {}
+      table_(options_, types_) {}
 
 std::string ModuleWriter::symbol_for(const std::string& key, std::string_view stem,
                                      const std::function<std::string(const std::string&)>& define) {
@@ -105,7 +132,9 @@ std::string ModuleWriter::function_text(std::string_view head, const Signature& 
   const std::string types = types_.types_of(specs);
   context.emit(results.empty() ? "return" : text("return ", mlir_operands(results), " : ", types),
                {});
-  return text("  func.func ", head, "(", join(signature.declarations), ") -> (", types, ") {\n",
+  std::vector<std::string> declarations = signature.declarations;
+  std::ranges::copy(signature.state_declarations, std::back_inserter(declarations));
+  return text("  func.func ", head, "(", join(declarations), ") -> (", types, ") {\n",
               context.body(), "  }\n");
 }
 
@@ -123,7 +152,26 @@ SsaValue ModuleWriter::write_weight(ConversionContext& context, const Node& node
                         {spec})[0];
   }
   entry->weight_arguments.push_back(*key);
-  return add_argument(signature, spec, text(" {packlane.parameter = ", mlir_string(*key), "}"));
+  return add_argument(
+      signature, spec,
+      text(" {packlane.parameter = ", mlir_string(*key), sharding_entry(spec), "}"));
+}
+
+SsaValue ModuleWriter::write_state(ConversionContext& context, const TensorSpec& spec,
+                                   Signature& signature, EntryPoint& entry) {
+  const std::string name = table_.add_state(spec, !is_for_xla_);
+  const std::string type = types_.type_of(spec);
+  if (!is_for_xla_) {
+    return context.emit(text("util.global.load ", global_symbol(name), " : ", type), {spec})[0];
+  }
+  const size_t index = entry.state_arguments.size();
+  entry.state_arguments.push_back(name);
+  // The alias is how XLA learns that it may write the result over the argument.
+  signature.state_declarations.push_back(
+      text("%state", index, ": ", type, " {packlane.state = ", mlir_string(name),
+           ", tf.aliasing_output = ", entry.outputs.size() + index, " : i32", sharding_entry(spec),
+           "}"));
+  return {text("%state", index), spec};
 }
 
 std::string ModuleWriter::write_graph(std::string_view head, const Graph& graph,
@@ -138,24 +186,30 @@ std::string ModuleWriter::write_graph(std::string_view head, const Graph& graph,
     }
     return found;
   };
+  std::map<NodeId, SsaValue> final_states;
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];
     const TensorSpec& spec = node.outputs[0];
+    devices_ = std::max(devices_, sharding_of(spec).value_or(Sharding{}).devices);
     has_64_bit_values_ = has_64_bit_values_ || size_of(spec.dtype) == 8;
     if (node.kind == NodeKind::kInput) {
       values[id] = {add_argument(signature, spec, table_.add_input(spec))};
     } else if (node.kind == NodeKind::kWeight) {
       values[id] = {write_weight(context, node, signature, entry)};
     } else if (node.kind == NodeKind::kState) {
-      values[id] = context.emit(text("util.global.load ", global_symbol(table_.add_state(spec)),
-                                     " : ", types_.type_of(spec)),
-                                {spec});
+      if (entry == nullptr) {
+        fail("a decomposition cannot have a state");
+      }
+      values[id] = {write_state(context, spec, signature, *entry)};
+      final_states[id] = values[id][0];
     } else {
       const bool names_tensor = entry != nullptr && !node.inputs.empty();
       const std::string place =
           names_tensor ? text(node.name(), " of ", in_quotes(origin_name(graph, node.inputs[0])))
                        : text(node.name());
-      values[id] = within(place, [&] { return write_op(context, node, fetch(node.inputs)); });
+      SsaValues operands = fetch(node.inputs);
+      replicate_beside_split_weights(context, graph, node, operands);
+      values[id] = within(place, [&] { return write_op(context, node, operands); });
     }
   }
   for (const Graph::Update& update : graph.updates) {
@@ -166,11 +220,23 @@ std::string ModuleWriter::write_graph(std::string_view head, const Graph& graph,
       fail("state ", in_quotes(name), " is ", to_string(state), " and cannot take ",
            to_string(value.spec));
     }
-    context.emit(text("util.global.store ", value.name, ", ", global_symbol(name), " : ",
-                      types_.type_of(state)),
-                 {});
+    final_states[update.state.node] = value;
+    if (!is_for_xla_) {
+      context.emit(text("util.global.store ", value.name, ", ", global_symbol(name), " : ",
+                        types_.type_of(state)),
+                   {});
+    }
   }
-  return function_text(head, signature, context, fetch(graph.outputs));
+  SsaValues results = fetch(graph.outputs);
+  if (is_for_xla_ && entry != nullptr) {
+    for (SsaValue& output : results) {
+      output = devices_ > 1 ? replicated(context, output) : output;
+    }
+    for (const auto& [id, state] : final_states) {
+      results.push_back(state);
+    }
+  }
+  return function_text(head, signature, context, results);
 }
 
 SsaValues ModuleWriter::write_op(ConversionContext& context, const Node& node,
@@ -213,7 +279,8 @@ SsaValues ModuleWriter::write_composite(ConversionContext& context, const Node& 
 std::string ModuleWriter::write_decomposition(const std::string& name, const Node& node,
                                               const SsaValues& operands) {
   const std::string head = "private @" + name;
-  if (node.backend != kTunedBackend) {
+  const bool is_tuned = node.backend == kTunedBackend;
+  if (!is_tuned && !(is_for_xla_ && needs_row_strips(node, operands))) {
     return write_graph(head, legalised(trace_decomposition(node, operands)), nullptr);
   }
   if (is_for_cuda() && has_cuda_kernels_inside(node)) {
@@ -224,6 +291,10 @@ std::string ModuleWriter::write_decomposition(const std::string& name, const Nod
   Signature signature;
   for (const SsaValue& operand : operands) {
     add_argument(signature, anonymous(operand.spec));
+  }
+  if (!is_tuned) {
+    return function_text(head, signature, context,
+                         {multiply_by_row_strips(context, node, signature.arguments, devices_)});
   }
   const auto convert = is_for_cuda() ? convert_cuda : convert_tuned;
   return function_text(head, signature, context, convert(context, node, signature.arguments));
@@ -248,25 +319,40 @@ void ModuleWriter::add_entry_point(const Graph& graph) {
   module_.entry_points.push_back(std::move(entry));
 }
 
-StableHloModule ModuleWriter::finish() && {
-  std::vector<std::string> attributes = table_.module_attributes();
-  const bool is_tuned = !module_.kernel_objects.empty() && !is_for_cuda();
-  module_.text =
-      text("module @model attributes {\n", join(attributes, ",\n"), "\n} {\n", table_.globals(),
-           is_tuned ? kWorkerCountDefinition : "", entry_points_, definitions_, "}\n");
-  module_.parameters = table_.parameters();
-  module_.tensors = table_.tensors();
+bool ModuleWriter::links_cpu_kernels() const {
+  return !module_.kernel_objects.empty() && !is_for_cuda();
+}
+
+std::vector<std::string> ModuleWriter::iree_flags() const {
   // Hoisting would keep decoded or reordered copies of weights for as long as the module lives.
-  module_.iree_flags = {"--iree-input-type=stablehlo", "--iree-opt-const-expr-hoisting=false",
-                        "--iree-opt-const-eval=false"};
+  std::vector<std::string> flags = {"--iree-input-type=stablehlo",
+                                    "--iree-opt-const-expr-hoisting=false",
+                                    "--iree-opt-const-eval=false"};
   if (has_64_bit_values_) {
     // IREE would narrow them, and so misread arguments and the archive.
-    module_.iree_flags.emplace_back("--iree-input-demote-f64-to-f32=false");
-    module_.iree_flags.emplace_back("--iree-input-demote-i64-to-i32=false");
+    flags.emplace_back("--iree-input-demote-f64-to-f32=false");
+    flags.emplace_back("--iree-input-demote-i64-to-i32=false");
   }
-  if (is_tuned) {
+  if (links_cpu_kernels()) {
     // The power of two above kMaxScratchBytes.
-    module_.iree_flags.emplace_back("--iree-llvmcpu-stack-allocation-limit=64kib");
+    flags.emplace_back("--iree-llvmcpu-stack-allocation-limit=64kib");
+  }
+  return flags;
+}
+
+StableHloModule ModuleWriter::finish() && {
+  std::vector<std::string> attributes = table_.module_attributes();
+  if (devices_ > 1) {
+    attributes.push_back(text("  mhlo.num_partitions = ", devices_, " : i32"));
+  }
+  module_.text =
+      text("module @model attributes {\n", join(attributes, ",\n"), "\n} {\n", table_.globals(),
+           devices_ > 1 ? mesh_definition(devices_) : "",
+           links_cpu_kernels() ? kWorkerCountDefinition : "", entry_points_, definitions_, "}\n");
+  module_.parameters = table_.parameters();
+  module_.tensors = table_.tensors();
+  if (!is_for_xla_) {
+    module_.iree_flags = iree_flags();
   }
   return std::move(module_);
 }

@@ -36,6 +36,8 @@ class ModuleWriter {
   struct Signature {
     SsaValues arguments;
     std::vector<std::string> declarations;
+    /// They come last, wherever the graph first reads them.
+    std::vector<std::string> state_declarations;
   };
 
   [[nodiscard]] bool is_for_cuda() const;
@@ -47,13 +49,18 @@ class ModuleWriter {
   std::string write_graph(std::string_view head, const Graph& graph, EntryPoint* entry);
   SsaValue write_weight(ConversionContext& context, const Node& node, Signature& signature,
                         EntryPoint* entry);
+  SsaValue write_state(ConversionContext& context, const TensorSpec& spec, Signature& signature,
+                       EntryPoint& entry);
   SsaValues write_composite(ConversionContext& context, const Node& node,
                             const SsaValues& operands);
+  [[nodiscard]] bool links_cpu_kernels() const;
+  [[nodiscard]] std::vector<std::string> iree_flags() const;
   std::string write_decomposition(const std::string& name, const Node& node,
                                   const SsaValues& operands);
 
-  const EmitOptions& options_;
   std::optional<std::string> target_;
+  bool is_for_xla_;
+  EmitOptions options_;
   std::string instruction_set_;
   TypeMapper types_;
   TensorTable table_;
@@ -61,6 +68,7 @@ class ModuleWriter {
   std::map<std::string, std::string> symbols_;
   std::string entry_points_;
   std::string definitions_;
+  int64_t devices_ = 1;
   bool has_64_bit_values_ = false;
 };
 

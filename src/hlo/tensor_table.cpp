@@ -71,9 +71,9 @@ std::optional<std::string> TensorTable::add_weight(const Node& node) {
   return key;
 }
 
-std::string TensorTable::add_state(const TensorSpec& spec) {
+std::string TensorTable::add_state(const TensorSpec& spec, bool is_global) {
   std::string name = spec.identity().value_or("");
-  if (declare(name, spec, &state_globals_)) {
+  if (declare(name, spec, &state_globals_) && is_global) {
     const char* zeros = is_float(spec.dtype) && !spec.is_packed() ? "dense<0.0>" : "dense<0>";
     state_globals_ += text("  util.global private mutable ", global_symbol(name), " = ", zeros,
                            " : ", types_.type_of(spec), "\n");

@@ -20,7 +20,7 @@ class TensorTable {
   /// Returns the weight's key, or nothing for a small unnamed array, which is simply a constant.
   std::optional<std::string> add_weight(const Node& node);
   /// Returns the state's name.
-  std::string add_state(const TensorSpec& spec);
+  std::string add_state(const TensorSpec& spec, bool is_global);
   /// Returns the attributes of the argument.
   std::string add_input(const TensorSpec& spec);
 

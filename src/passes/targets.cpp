@@ -5,6 +5,7 @@
 #include "packlane/passes/passes.h"
 #include "passes/builtin_targets.h"
 #include "passes/host.h"
+#include "passes/xla_target.h"
 
 namespace packlane {
 namespace {
@@ -15,6 +16,7 @@ struct TargetRegistry {
       host = host_can_run(target.name) ? target.name : host;
     }
     std::ranges::move(gpu_targets(), std::back_inserter(targets));
+    targets.push_back(xla_target());
   }
 
   /// The caller holds the mutex.

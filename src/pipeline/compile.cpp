@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "passes/cuda_support.h"
 #include "passes/packed_operands.h"
+#include "passes/sharding.h"
 #include "passes/tuned_support.h"
 #include "pipeline/program.h"
 #include "tensor/builtin_ops.h"
@@ -101,6 +102,7 @@ CompiledModel compile_program(const ModelProgram& program, const EmitOptions& op
   }
   StableHloModule module = emit_module(functions, options);
   report_widenings(module, report);
+  std::ranges::move(report_unsplit(module.tensors), std::back_inserter(report));
   return {
       std::move(module), program.target(),  program.shape().architecture,
       program.context(), std::move(report), program.encoder() ? program.encoder()->pooling() : ""};

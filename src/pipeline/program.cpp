@@ -9,7 +9,9 @@
 #include "models/limits.h"
 #include "packlane/gguf/loader.h"
 #include "packlane/tensor/ops.h"
+#include "passes/sharding.h"
 #include "passes/tuned_support.h"
+#include "passes/xla_target.h"
 #include "tensor/kv_cache.h"
 #include "tensor/slots.h"
 #include "tensor/storage.h"
@@ -33,6 +35,12 @@ Target chosen_target(const CompileOptions& options) {
                       : target;
   if (options.quant_types) {
     chosen.passes.push_back(std::make_shared<QuantTypesPass>());
+  }
+  if (options.shard != 1) {
+    if (target.name != kXlaTarget) {
+      fail("sharding needs the target ", kXlaTarget, ", not ", target.name);
+    }
+    chosen.passes.push_back(std::make_shared<ShardingPass>(options.shard));
   }
   return chosen;
 }

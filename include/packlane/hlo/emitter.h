@@ -73,6 +73,7 @@ enum class WeightPlacement : uint8_t {
 };
 
 struct EmitOptions {
+  /// For the target "xla", which has no globals, kArchive means kArguments.
   WeightPlacement weights = WeightPlacement::kArchive;
   int64_t inline_limit = 4096;
   /// Puts the encoding on the type of each packed tensor. IREE parses this but cannot compile it.
@@ -87,6 +88,8 @@ struct EntryPoint {
   /// The keys of the weights that follow the inputs, under WeightPlacement::kArguments.
   std::vector<std::string> weight_arguments = {};
   TensorSpecs outputs = {};
+  /// For the target "xla": the states that follow the weights. Their new values follow the outputs.
+  std::vector<std::string> state_arguments = {};
 };
 
 /// What one call of a tuned product does.

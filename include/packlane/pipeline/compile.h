@@ -36,6 +36,8 @@ struct CompileOptions {
   std::optional<std::string> dump_passes = std::nullopt;
   /// How many sequences the KV cache holds, each of `context` tokens. From 1 to 64.
   int64_t slots = 1;
+  /// How many devices share the weights and the KV cache. More than one needs the target "xla".
+  int64_t shard = 1;
 };
 
 struct CompiledModel {

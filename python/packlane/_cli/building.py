@@ -30,6 +30,7 @@ def compile(
     profile: flags.Profile = None,
     strict: flags.Strict = False,
     block_order: flags.BlockOrder = None,
+    shard: flags.Shard = None,
     weights: Annotated[
         WeightPlacement | None, Option(case_sensitive=False, help="Where weights go. By default the archive.")
     ] = None,

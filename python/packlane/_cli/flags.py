@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from .._errors import PacklaneError
-from .._options import CompileOptions, Kernels
+from .._options import CompileOptions, Kernels, RuntimeName
 
 MAX_COUNT = 2**30
 
@@ -24,6 +24,9 @@ Device = Annotated[
         "--device",
         help="cpu, vulkan, cuda, rocm or metal; cuda:1 is the second GPU. By default the target's.",
     ),
+]
+Runtime = Annotated[
+    RuntimeName | None, Option(case_sensitive=False, help="By default the target's. xla needs packlane[jax].")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 TextFile = Annotated[Path | None, Option("-f", "--file", help="Read the text from a UTF-8 file.")]
@@ -71,6 +74,9 @@ KernelChoice = Annotated[
     Kernels | None, Option(case_sensitive=False, help="By default tuned on a CPU that has them.")
 ]
 Profile = Annotated[str | None, Option(help="desktop (the default), edge or mobile.")]
+Shard = Annotated[
+    int | None, Option(min=1, max=MAX_COUNT, metavar="N", help="On XLA, split the model over N devices.")
+]
 Strict = Annotated[bool, Option("--strict", help="Refuse to widen or decode any weight.")]
 BlockOrder = Annotated[str | None, Option(help="Force ROW_MAJOR, INPUT_BLOCK_MAJOR or ROW_TILES_8.")]
 

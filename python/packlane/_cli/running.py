@@ -48,6 +48,8 @@ def run(
     seed: Annotated[int, Option("-s", "--seed", help="-1 picks a new one.")] = -1,
     threads: flags.Threads = None,
     device: flags.Device = None,
+    runtime: flags.Runtime = None,
+    shard: flags.Shard = None,
     context: flags.Context = None,
     cache_type_k: flags.CacheTypeK = None,
     cache_type_v: flags.CacheTypeV = None,
@@ -64,6 +66,7 @@ def run(
         flags.model_path(model, hub_name, offline),
         threads=threads,
         device=device,
+        runtime=runtime,
         **flags.compile_options(call),
     )
     sampling = Sampling(**{key: call.params[key] for key in asdict(_USUAL)})
@@ -95,6 +98,8 @@ def logits(
     stepwise: Annotated[bool, Option("--stepwise", help="Decode token by token.")] = False,
     threads: flags.Threads = None,
     device: flags.Device = None,
+    runtime: flags.Runtime = None,
+    shard: flags.Shard = None,
     context: flags.Context = None,
     cache_type_k: flags.CacheTypeK = None,
     cache_type_v: flags.CacheTypeV = None,
@@ -114,6 +119,7 @@ def logits(
         flags.model_path(model, hub_name, offline),
         threads=threads,
         device=device,
+        runtime=runtime,
         **flags.compile_options(call),
     )
     values = loaded.logits([int(word) for word in words], stepwise=stepwise)

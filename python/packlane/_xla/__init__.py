@@ -1,0 +1,13 @@
+"""Running the modules of the target `xla`, through JAX. docs/xla.md describes them."""
+
+from .._errors import PacklaneError
+
+
+class MissingJaxError(PacklaneError, ImportError):
+    pass
+
+
+try:
+    import jax  # noqa: F401
+except ImportError as error:
+    raise MissingJaxError(f"running on XLA needs JAX: pip install 'packlane[jax]' ({error})") from error

@@ -1,0 +1,77 @@
+"""XLA behind the interface of IREE's `Runtime`."""
+
+import os
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from numpy.typing import ArrayLike, NDArray
+
+from .._errors import PacklaneError
+from .._iree_devices import check_threads
+from .module import Module
+from .program import Program
+
+
+class XlaRuntime:
+    def __init__(self, module: Path, archive: Path, threads: int | None) -> None:
+        check_threads(threads)
+        self._path = module
+        self._module = Module(module)
+        with self._explaining_xla_errors():
+            _start_jax(self._module.shards, threads)
+            self._program = Program(self._module, archive)
+            self._cache = self._program.new_cache()
+
+    def call(self, name: str, inputs: Sequence[ArrayLike]) -> list[NDArray[np.float32]]:
+        """An input may have fewer rows than the function takes. The others are then padding."""
+        padded = []
+        for values, argument in zip(inputs, self._module.functions[name].arguments, strict=False):
+            padded.append(np.zeros(argument.shape, argument.dtype))
+            padded[-1][: len(np.asarray(values))] = values
+        with self._explaining_xla_errors():
+            if self._module.shards > 1 and jax.process_count() > 1:
+                _check_that_processes_agree(padded)
+            outputs, self._cache = self._program.functions[name](self._program.weights, self._cache, *padded)
+            return [np.array(output) for output in outputs]
+
+    @contextmanager
+    def _explaining_xla_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (RuntimeError, ValueError) as error:
+            raise PacklaneError(f"{self._path}: XLA: {str(error).splitlines()[0][:400]}") from error
+
+
+def _start_jax(shards: int, threads: int | None) -> None:
+    """JAX reads these settings when it first starts. A program that has started it keeps its own."""
+    if threads:
+        os.environ["PJRT_NPROC"] = str(threads)
+    if "PACKLANE_PROCESS" in os.environ and not jax.distributed.is_initialized():
+        index, count = _place_among_processes(os.environ["PACKLANE_PROCESS"])
+        jax.distributed.initialize(
+            num_processes=count, process_id=index, cluster_detection_method="deactivate"
+        )
+    if shards > 1 and not jax.distributed.is_initialized() and "JAX_NUM_CPU_DEVICES" not in os.environ:
+        with suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", shards)
+
+
+def _place_among_processes(setting: str) -> tuple[int, int]:
+    index, _, count = setting.partition("/")
+    if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
+        raise PacklaneError(f"PACKLANE_PROCESS must be INDEX/COUNT, such as 0/2, not {setting!r}")
+    if "JAX_COORDINATOR_ADDRESS" not in os.environ:
+        raise PacklaneError("with PACKLANE_PROCESS, set JAX_COORDINATOR_ADDRESS to HOST:PORT of process 0")
+    return int(index), int(count)
+
+
+def _check_that_processes_agree(inputs: Sequence[np.ndarray]) -> None:
+    """XLA takes for granted that they do, and would mix the parts of different texts."""
+    checksum = zlib.crc32(b"".join(values.tobytes() for values in inputs))
+    if (multihost_utils.process_allgather(np.uint32(checksum)) != checksum).any():
+        raise PacklaneError("the processes have different tokens; give each the same prompt and seed")
