@@ -1,0 +1,111 @@
+"""The commands and examples in the README, the docs and the help, run as written on tiny models."""
+
+import re
+import shlex
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+import typer.main
+from cli_support import output_of
+from convert_support import write_checkpoint
+
+import packlane
+from packlane._cli import app
+from packlane._cli.examples import EXAMPLES
+from packlane._files import cache_folder
+from tools.embedding_fixtures import write_bert
+from tools.generated_models import GeneratedModel, write_model
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# These need the hub or a second machine. test_hub.py and test_xla.py stand in for those.
+ONLY_PARSED = re.compile("convert -hf|^PACKLANE_PROCESS")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("docs")
+    shape = GeneratedModel(layers=1, vocabulary=272, context=256, tokenizer=True, weight_type="Q8_0")
+    write_model(shape, folder / "model.gguf")
+    write_bert(folder / "minilm.gguf", packed=True)
+    write_checkpoint(folder / "my-finetune")
+    (folder / "text.txt").write_text("some words on a line\n" * 40)
+    fetched = cache_folder() / "models/huggingfacetb/smollm2-135m-instruct/default.gguf"
+    fetched.parent.mkdir(parents=True, exist_ok=True)
+    fetched.symlink_to(folder / "model.gguf")
+    return folder
+
+
+class Reader:
+    """Follows a page. A server stays up until the next one, on a free port in place of the page's."""
+
+    def __init__(self, servers):
+        self.servers = servers
+        self.port = "8080"
+
+    def shell(self, line):
+        words = shlex.split(line, comments=True)
+        if "packlane" not in words[:2]:
+            return
+        arguments = words[words.index("packlane") + 1 :]
+        if ONLY_PARSED.search(line):
+            typer.main.get_command(app).commands[arguments[0]].make_context("packlane", arguments[1:])
+        elif arguments[0] == "serve":
+            self.serve(arguments)
+        elif "vulkan" not in arguments or re.search(r"\| vulkan .* yes", output_of("targets")):
+            output_of(*arguments, stdin="Hello")
+
+    def serve(self, arguments):
+        self.servers.close()
+        command = [sys.executable, "-m", "packlane", *arguments, "--port", "0"]
+        server = self.servers.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
+        self.servers.callback(server.terminate)
+        self.port = next(filter(None, (re.search(r":(\d+)/v1", line) for line in server.stderr)))[1]
+
+    def python(self, code):
+        # Blocks that only define a function are run by the tests of what they describe.
+        if not code.startswith("def "):
+            exec(code.replace("8080", self.port), {"packlane": packlane})
+
+
+@pytest.fixture
+def reader(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with ExitStack() as servers:
+        yield Reader(servers)
+
+
+def blocks_of(page):
+    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", filter(blocks_of, PAGES), ids=lambda page: page.name)
+def test_a_page_can_be_followed(page, reader):
+    for language, code in blocks_of(page):
+        if language == "python":
+            reader.python(code)
+        else:
+            for line in code.replace("\\\n", " ").splitlines():
+                reader.shell(line)
+
+
+@pytest.mark.parametrize("command", EXAMPLES)
+def test_the_examples_in_the_help_run(command, reader):
+    shown = output_of(command, "--help")
+    for example in EXAMPLES[command]:
+        assert f"  packlane {example}\n" in shown
+        reader.shell(f"packlane {example}")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w-]", "", one.lower().replace(" ", "-")) for one in headings]
