@@ -26,7 +26,6 @@ from tools.embedding_fixtures import write_bert
 
 HELLO = [{"role": "user", "content": "hello"}]
 GREEDY = Sampling(temperature=0)
-SLOTS = {}
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # The client says so of /v1/completions.
 
 
@@ -36,8 +35,13 @@ def alone(chat_bundle):
 
 
 @pytest.fixture(scope="module")
-def client(chat):
-    with serving(Completions(packlane.load(chat.model, **SLOTS), "tiny")) as client:
+def batched(chat):
+    return packlane.load(chat.model, slots=4)
+
+
+@pytest.fixture(scope="module")
+def client(batched):
+    with serving(Completions(batched, "tiny")) as client:
         yield client
 
 
@@ -198,7 +202,7 @@ def test_the_queue_is_bounded_and_a_client_that_leaves_frees_its_slot(chat_bundl
         assert len(steps) == 1 and complete(client).choices
 
 
-def test_500_mixed_requests_from_16_clients_each_get_their_own_reply(client, alone):
+def test_500_mixed_requests_from_16_clients_each_get_their_own_reply(client, alone, batched, monkeypatch):
     generator = random.Random(0)
     cases = []
     for seed in range(500):
@@ -219,8 +223,13 @@ def test_500_mixed_requests_from_16_clients_each_get_their_own_reply(client, alo
         reply = chat_with(client, [{"role": "user", "content": text}], **parameters)
         return streamed(reply) if parameters["stream"] else reply.choices[0].message.content
 
+    rows_of_steps, decode = [], batched._slots.decode
+    monkeypatch.setattr(
+        batched._slots, "decode", lambda rows: (rows_of_steps.append(len(rows)), decode(rows))[1]
+    )
     with ThreadPoolExecutor(16) as pool:
         assert list(pool.map(answer, cases)) == [case[-1] for case in cases]
+    assert max(rows_of_steps) > 1
 
 
 def test_embeddings(tmp_path):

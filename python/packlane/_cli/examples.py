@@ -5,7 +5,7 @@ EXAMPLES = {
         "run -hf HuggingFaceTB/SmolLM2-135M-Instruct",
         'run -m model.gguf -p "Why is the sky blue?" -n 200',
     ],
-    "serve": ["serve -m model.gguf --port 8080"],
+    "serve": ["serve -m model.gguf --port 8080 -np 4"],
     "embed": [
         'embed -m minilm.gguf -p "one text" -p "another"',
         "embed -m minilm.gguf -f text.txt -o out.npy",

@@ -21,6 +21,7 @@ def serve(
         str | None, Option(envvar="PACKLANE_API_KEY", help="Clients must send it as a bearer token.")
     ] = None,
     alias: Annotated[str | None, Option("-a", "--alias", help="The model's name in replies.")] = None,
+    slots: flags.Slots = None,
     queue: Annotated[int, Option(min=0, max=4096, help="Requests that may wait for a slot.")] = 64,
     threads: flags.Threads = None,
     device: flags.Device = None,
