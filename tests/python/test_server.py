@@ -101,7 +101,11 @@ def test_logprobs_and_penalties_follow_from_the_logits(client, alone):
     chosen = [row[token] for row, token in zip(expected, tokens[-30:], strict=True)]
     np.testing.assert_allclose(choice.logprobs.token_logprobs, chosen, atol=1e-4)
 
-    first = chat_with(client, logprobs=True, top_logprobs=3).choices[0].logprobs.content[0]
+    first = (
+        chat_with(client, logprobs=True, top_logprobs=3, logit_bias={"97": 100})
+        .choices[0]
+        .logprobs.content[0]
+    )
     logits = alone.logits(alone.chat(HELLO).prompt_tokens)[-1].astype(np.float64)
     top = np.sort(logits - np.log(np.exp(logits).sum()))[:-4:-1]
     np.testing.assert_allclose([one.logprob for one in first.top_logprobs], top, atol=1e-4)
