@@ -38,10 +38,11 @@ def write_bundle(
     twin: Path | None = None,
 ) -> None:
     """`twin` is a bundle known to have the same archive, which is then shared with it."""
-    # XLA compiles a function when it is first called.
-    with_vmfb = with_vmfb and runtime_of(options.get("target", "host")) == "iree"
+    runtime = runtime_of(options.get("target", "host"))
     if with_vmfb and options.get("encodings_on_types"):
-        raise PacklaneError("IREE cannot compile encodings on types: emit MLIR only")
+        raise PacklaneError(f"{runtime.upper()} cannot compile encodings on types: emit MLIR only")
+    # XLA compiles a function when it is first called.
+    with_vmfb = with_vmfb and runtime == "iree"
     compiled = _core.compile_model(file, core_options(options))
     for line in compiled.report:
         _progress.note(f"note: {line}")

@@ -224,6 +224,7 @@ def test_what_cannot_be_split_is_reported_or_refused(chat, model, tmp_path):
         ({"runtime": "iree", "target": "xla"}, "runs on xla, not on iree"),
         ({"runtime": "tpu"}, "runtime must be"),
         ({"runtime": "xla", "weights": "inline"}, "cannot be inline"),
+        ({"runtime": "xla", "encodings_on_types": True}, "XLA cannot compile encodings on types"),
     ],
 )
 def test_options_that_do_not_go_together_are_refused(model, options, cause):
