@@ -29,6 +29,8 @@ SIGNATURES = {
     "rocm:gfx942": b"-amd-amdhsa-unknown-gfx942",
     "metal": b"#include <metal_stdlib>",
 }
+# The first is plain x86-64 with another CPU flag, and test_cuda.py compiles for the second.
+NEARLY_COVERED = ("x86-64-v2", "cuda:sm_89")
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +45,9 @@ def listed():
     return {entry["name"]: entry for entry in json.loads(output_of("targets", "--json"))}
 
 
-@pytest.mark.parametrize("target", SIGNATURES)
+@pytest.mark.parametrize(
+    "target", [pytest.param(name, marks=[pytest.mark.slow] * (name in NEARLY_COVERED)) for name in SIGNATURES]
+)
 def test_a_target_gets_its_own_code(target, model, tmp_path):
     bundle = packlane.compile(model, tmp_path / "bundle", target=target.upper())
     assert manifest_of(bundle)["target"] == target
