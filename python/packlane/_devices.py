@@ -40,9 +40,9 @@ def device_for(target: str, name: str | None = None) -> Device:
     if device.kind != kind:
         raise PacklaneError(f"target {target} does not run on the device {device.kind}")
     if kind in GPU_KINDS:
-        from ._iree_devices import open_gpu
+        from ._iree_devices import find_gpu
 
-        open_gpu(device)
+        find_gpu(device)
     elif kind == "xla":
         from . import _xla  # noqa: F401
     elif not _core.host_can_run(target):

@@ -45,8 +45,8 @@ def open_cpu(threads: int | None) -> Any:
         return iree._binding.create_hal_driver("local-task").create_default_device()
 
 
-@functools.cache
-def open_gpu(device: Device) -> Any:
+def find_gpu(device: Device) -> tuple[Any, dict[str, Any]]:
+    """Its driver and its description. It stays closed, as an open lavapipe keeps two threads busy."""
     driver_name, needed = _DRIVERS[device.kind]
     try:
         driver = iree.get_driver(driver_name)
@@ -58,11 +58,18 @@ def open_gpu(device: Device) -> Any:
     if (index := device.index) >= len(found):
         names = ", ".join(f"{device.kind}:{number} ({gpu['name']})" for number, gpu in enumerate(found))
         raise PacklaneError(f"there is no device {device.kind}:{index}; this machine has {names}")
+    return driver, found[index]
+
+
+@functools.cache
+def open_gpu(device: Device) -> Any:
+    driver, description = find_gpu(device)
     try:
-        opened = driver.create_device(found[index])
+        opened = driver.create_device(description)
     except (RuntimeError, ValueError) as error:
+        _, needed = _DRIVERS[device.kind]
         cause = str(error).splitlines()[0][:400]
-        raise PacklaneError(f"IREE cannot use {found[index]['name']}: {cause}; install {needed}") from error
+        raise PacklaneError(f"IREE cannot use {description['name']}: {cause}; install {needed}") from error
     # Python empties this cache on exit, and freeing a model's buffers after that would crash.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((driver, opened)))
     return opened

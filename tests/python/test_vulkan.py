@@ -1,6 +1,8 @@
 """Models run on the first Vulkan device, which may be Mesa's lavapipe."""
 
 import dataclasses
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 from cli_support import error_of, rms
@@ -28,21 +30,34 @@ def vulkan():
         yield
 
 
-@pytest.mark.slow
-def test_logits_match_llama_cpp_in_f32(tmp_path):
-    """The tokens take two batches."""
-    fixture = load_fixture("q8_0_chat", tmp_path)
+def in_own_process(check, *arguments):
+    """A device stays open until its process ends, and lavapipe's would slow all later tests."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(check, *arguments).result()
+
+
+def check_against_llama_cpp(fixture):
     model = packlane.load(fixture.model, device="Vulkan0", context=len(fixture.tokens))
     for stepwise in (False, True):
         assert rms(model.logits(fixture.tokens, stepwise=stepwise) - fixture.f32_logits) < PORTABLE_ERROR
+
+
+def check_against_eager(file, tokens):
+    model = packlane.load(file, target="vulkan", weights="arguments", context=4)
+    assert_matches_eager(model, file, tokens=tokens)
+
+
+@pytest.mark.slow
+def test_logits_match_llama_cpp_in_f32(tmp_path):
+    """The tokens take two batches."""
+    in_own_process(check_against_llama_cpp, load_fixture("q8_0_chat", tmp_path))
 
 
 def test_a_vocabulary_beyond_the_limit_on_workgroups_matches_eager(tmp_path):
     """A device need not take more than 65535 workgroups along an axis."""
     file = tmp_path / "model.gguf"
     write_model(dataclasses.replace(ONE_LAYER, vocabulary=128256, tied_head=True), file)
-    model = packlane.load(file, target="vulkan", weights="arguments", context=4)
-    assert_matches_eager(model, file, tokens=[128255, 0, 65536])
+    in_own_process(check_against_eager, file, [128255, 0, 65536])
 
 
 def test_a_gpu_that_is_not_there_is_refused(chat):
