@@ -54,9 +54,15 @@ IreeFlags rocm_flags(std::string_view chip) {
   return flags;
 }
 
-Target gpu_target(const std::string& name, IreeFlags (*flags_for)(std::string_view)) {
+/// Compiled to SPIR-V, a batch's product in the portable feed order is wrong from its second row.
+BlockOrder spirv_feed_order() {
+  return BlockOrder::row_major();
+}
+
+Target gpu_target(const std::string& name, BlockOrder order,
+                  IreeFlags (*flags_for)(std::string_view)) {
   return {.name = name,
-          .feed_order = portable_feed_order(),
+          .feed_order = order,
           .iree_flags = flags_for(""),
           .device = name,
           .flags_for_chip = flags_for};
@@ -77,12 +83,13 @@ std::optional<int> cuda_architecture(std::string_view name) {
 std::vector<Target> gpu_targets() {
   const Target metal = {
       .name = "metal",
-      .feed_order = portable_feed_order(),
+      .feed_order = spirv_feed_order(),
       // The module then holds source, which needs none of Apple's tools until it is loaded.
       .iree_flags = {"--iree-hal-target-device=metal", "--iree-metal-compile-to-metallib=false"},
       .device = "metal"};
-  return {gpu_target("vulkan", vulkan_flags), gpu_target("cuda", cuda_flags),
-          gpu_target("rocm", rocm_flags), metal};
+  return {gpu_target("vulkan", spirv_feed_order(), vulkan_flags),
+          gpu_target("cuda", portable_feed_order(), cuda_flags),
+          gpu_target("rocm", portable_feed_order(), rocm_flags), metal};
 }
 
 Target Target::tuned() const {
