@@ -39,7 +39,7 @@ void write_example(const std::string& folder) {
 
   Trace trace("main");
   const Tape tape = trace.finish({linear(trace.input({{1, 16}}), weight)});
-  // The decoder above becomes the StableHLO of the product, and the archive keeps the 30 bytes.
+  // The decoder above becomes the StableHLO of the product, and the archive keeps the blocks.
   const Target target = TargetOptimizers::find("generic");
   const StableHloModule module = emit_module({dag_pipeline_for(target).run(build_graph(tape))});
   write_module(module, folder);

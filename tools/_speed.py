@@ -79,8 +79,8 @@ def compare(workload: Workload, rounds: int) -> list[Comparison]:
         for _ in range(rounds):
             limits.append(measure_limits(workload.threads))
             for contender in contenders:
-                for row in _run(contender, workload):
-                    speeds[_test_name(row, workload.depth)][contender].append(row["avg_ts"])
+                for test, speed in _run(contender, workload).items():
+                    speeds[test][contender].append(speed)
             # The order turns around, so that a drift in the machine's speed favours nobody.
             contenders = [
                 one for one in reversed(contenders) if one == _PACKLANE or _has_a_chance(one, speeds)
@@ -103,14 +103,21 @@ def _has_a_chance(setting: str, speeds: dict[str, dict[str, list[float]]]) -> bo
     )
 
 
-def _run(contender: str, workload: Workload) -> list[dict[str, Any]]:
-    if contender != _PACKLANE:
-        return llama_cpp.bench(**vars(workload), flash_attention=contender == _FLASH_ON)
+def packlane_speeds(workload: Workload) -> dict[str, float]:
     sizes = ["-p", workload.prompt_tokens, "-n", workload.generated_tokens, "-d", workload.depth]
     settings = ["-t", workload.threads, "-r", workload.repetitions, "-o", "json"]
-    return list(
-        json.loads(output_of([*PACKLANE, "bench", "-m", workload.model, *map(str, sizes + settings)]))
-    )
+    rows = json.loads(output_of([*PACKLANE, "bench", "-m", workload.model, *map(str, sizes + settings)]))
+    return _by_test(rows, workload.depth)
+
+
+def _run(contender: str, workload: Workload) -> dict[str, float]:
+    if contender == _PACKLANE:
+        return packlane_speeds(workload)
+    return _by_test(llama_cpp.bench(**vars(workload), flash_attention=contender == _FLASH_ON), workload.depth)
+
+
+def _by_test(rows: list[dict[str, Any]], depth: int) -> dict[str, float]:
+    return {_test_name(row, depth): row["avg_ts"] for row in rows}
 
 
 def _test_name(row: dict[str, Any], depth: int) -> str:

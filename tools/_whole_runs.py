@@ -14,7 +14,7 @@ import psutil
 from tools import llama_cpp
 from tools._process import PACKLANE, Command, failure
 
-_CONTEXT = 4096
+CONTEXT = 4096
 _SAMPLING_SECONDS = 0.05
 
 
@@ -46,7 +46,7 @@ def cold_compile(model: Path) -> Usage:
 
 
 def _generation(model: Path, prompt: str, tokens: int, threads: int) -> Command:
-    return ["-m", model, "-p", prompt, "-n", tokens, "-t", threads, "-c", _CONTEXT, "--temp", 0]
+    return ["-m", model, "-p", prompt, "-n", tokens, "-t", threads, "-c", CONTEXT, "--temp", 0]
 
 
 def _observe(command: Command) -> Usage:

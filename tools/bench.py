@@ -10,11 +10,14 @@ from pathlib import Path
 
 from packlane import _core, _progress
 from tools import _chart, _cpu, _markdown, _whole_runs, benchmark_models, llama_cpp
+from tools._portable import compare_with_f32
 from tools._process import run_tool
 from tools._speed import Comparison, Workload, compare
 
-_PARTS = ("speed", "depth", "start", "large")
+_PARTS = ("speed", "depth", "start", "portable", "large")
 _DEPTH = 4096
+# Prompt and generated tokens, at most. The f32 baseline is too slow for more.
+_PORTABLE_TOKENS = 64, 16
 _SHORT_PROMPT = "What is the capital of France?"
 # Several whole batches.
 _LONG_PROMPT = " ".join([_SHORT_PROMPT] * 100)
@@ -79,6 +82,24 @@ def _start_rows(model: Path, threads: int, rounds: int) -> list[list[str]]:
     ]
 
 
+def _portable_table(workloads: list[Workload], rounds: int) -> str:
+    results = [(one.model.stem, result) for one in workloads for result in compare_with_f32(one, rounds)]
+    tests = [f"{test}, t/s" for test in results[0][1].speeds]
+    rows = [
+        [
+            model,
+            result.weights,
+            _megabytes(result.archive_bytes),
+            *(_spread(samples, 1) for samples in result.speeds.values()),
+            _megabytes(result.peak_private),
+        ]
+        for model, result in results
+    ]
+    header = ["Model", "Weights", "Archive, MB", *tests, "Peak private, MB"]
+    conditions = f"Threads: {workloads[0].threads}. Portable lowering, context {_whole_runs.CONTEXT}."
+    return f"{conditions}\n\n{_markdown.table(header, rows)}"
+
+
 def _compile_row(model: Path) -> list[str]:
     with _progress.step(f"Timing a cold compile of {model.stem}"):
         usage = _whole_runs.cold_compile(model)
@@ -122,7 +143,7 @@ def _parse_options() -> argparse.Namespace:
         nargs="+",
         choices=_PARTS,
         default=_PARTS[:-1],
-        help="depth and start take the Q4_K_M models, if there are any; large compiles an 8B shape",
+        help="depth, start and portable take the Q4_K_M models, if there are any; large compiles an 8B shape",
     )
     parser.add_argument("-t", "--threads", type=positive, nargs="+", default=[2, 1], help="default: 2 1")
     parser.add_argument("-p", "--prompt-tokens", type=count, default=512, help="default: %(default)s")
@@ -159,6 +180,11 @@ def main() -> None:
             options.chart.write_text(_chart.ratio_chart(ratios))
     if "depth" in options.parts:
         race(few, options.threads[0], _DEPTH)
+    if "portable" in options.parts:
+        prompt, generated = map(min, (options.prompt_tokens, options.generated_tokens), _PORTABLE_TOKENS)
+        sizes = prompt, generated, options.repetitions
+        workloads = [Workload(model, options.threads[0], 0, *sizes) for model in few]
+        show(_portable_table(workloads, options.rounds))
     compiled = [benchmark_models.model_path(benchmark_models.LARGE_MODEL)] if "large" in options.parts else []
     if "start" in options.parts:
         rows = [row for model in few for row in _start_rows(model, options.threads[0], options.rounds)]

@@ -32,7 +32,7 @@ def quantize(source: Path, output: Path, file_type: str) -> None:
     """`file_type` is one of llama-quantize's mixes, such as Q8_0 or Q4_K_M."""
     program = build() / "llama-quantize"
     with whole_file(output) as draft:
-        output_of([program, source, draft, file_type])
+        output_of([program, "--allow-requantize", source, draft, file_type])
 
 
 def bench(

@@ -22,6 +22,9 @@ struct BlockGrid {
   int64_t blocks_per_row = 1;
 };
 
+/// How many bytes of a field the rows of a tile have in turn.
+int64_t interleaved_unit(BlockField field, BlockOrder order);
+
 /// Stored bytes with what is needed to find a block in them.
 struct StoredBlocks {
   std::span<const std::byte> bytes;

@@ -15,6 +15,10 @@ BlockOrder BlockOrder::row_tiles(int64_t tile_rows) {
   return BlockOrder(tile_rows);
 }
 
+BlockOrder BlockOrder::field_planes(int64_t tile_rows) {
+  return BlockOrder(-row_tiles(tile_rows).tile_rows());
+}
+
 BlockOrder BlockOrder::parse(std::string_view name) {
   std::string upper(name);
   std::ranges::transform(upper, upper.begin(), [](unsigned char letter) {
@@ -25,21 +29,23 @@ BlockOrder BlockOrder::parse(std::string_view name) {
       return order;
     }
   }
-  constexpr std::string_view kTiles = "ROW_TILES_";
-  if (upper.starts_with(kTiles)) {
+  for (const auto& [stem, with_rows] :
+       {std::pair<std::string_view, BlockOrder (*)(int64_t)>("ROW_TILES_", row_tiles),
+        {"FIELD_PLANES_", field_planes}}) {
     int64_t rows = 0;
     const char* end = upper.data() + upper.size();
-    if (std::from_chars(upper.data() + kTiles.size(), end, rows).ptr == end) {
-      return row_tiles(rows);
+    if (upper.starts_with(stem) &&
+        std::from_chars(upper.data() + stem.size(), end, rows).ptr == end) {
+      return with_rows(rows);
     }
   }
   fail("unknown block order ", in_quotes(name),
-       "; use ROW_MAJOR, INPUT_BLOCK_MAJOR or ROW_TILES_8");
+       "; use ROW_MAJOR, INPUT_BLOCK_MAJOR, ROW_TILES_8 or FIELD_PLANES_32");
 }
 
 std::string BlockOrder::name() const {
-  if (code_ > 1) {
-    return text("ROW_TILES_", code_);
+  if (tile_rows() > 1) {
+    return text(has_field_planes() ? "FIELD_PLANES_" : "ROW_TILES_", tile_rows());
   }
   return code_ == 1 ? "ROW_MAJOR" : "INPUT_BLOCK_MAJOR";
 }

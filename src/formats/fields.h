@@ -9,7 +9,8 @@ namespace packlane::formats {
 /// Plain numbers of one type.
 Format dense_format(std::string name, int ggml_id, DType dtype);
 
-/// A format of blocks. A field's unit is the width in which the tuned kernel reads it.
+/// A format of blocks. A field is one array of the block, and its unit is the width in which the
+/// tuned kernel reads it.
 Format block_format(const std::string& name, int ggml_id, int64_t block_elements, int64_t bits,
                     std::vector<BlockField> fields, std::function<Tensor(const Blocks&)> decode);
 

@@ -6,7 +6,7 @@
 namespace packlane::formats {
 
 Format iq1_m() {
-  return block_format("IQ1_M", 29, 256, 1, {{56, 4}}, [](const Blocks& blocks) {
+  return block_format("IQ1_M", 29, 256, 1, {{32, 4}, {16, 4}, {8, 4}}, [](const Blocks& blocks) {
     const Tensor nibbles = split_bits(blocks.bytes(32, 16), 4, 2, 1);
     const Tensor indices = blocks.bytes(0, 32) | ((nibbles & 7) << 8);
     const Tensor extras = blocks.integers(48, 4, 2);

@@ -5,7 +5,7 @@
 namespace packlane::formats {
 
 Format iq1_s() {
-  return block_format("IQ1_S", 19, 256, 1, {{2, 2}, {48, 4}}, [](const Blocks& blocks) {
+  return block_format("IQ1_S", 19, 256, 1, {{2, 2}, {32, 4}, {16, 4}}, [](const Blocks& blocks) {
     const Tensor extras = blocks.integers(34, 8, 2);
     const Tensor indices = blocks.bytes(2, 32) | (split_bits(extras, 3, 4, 1) << 8);
     return shifted_ternary_vectors(indices, extras >> 15, blocks.half(0), (extras >> 12) & 7);

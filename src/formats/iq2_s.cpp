@@ -5,7 +5,7 @@
 namespace packlane::formats {
 
 Format iq2_s() {
-  return block_format("IQ2_S", 22, 256, 2, {{2, 2}, {80, 4}}, [](const Blocks& blocks) {
+  return block_format("IQ2_S", 22, 256, 2, {{2, 2}, {64, 4}, {16, 4}}, [](const Blocks& blocks) {
     const Tensor indices = blocks.bytes(2, 32) | (split_bits(blocks.bytes(66, 8), 2, 4, 1) << 8);
     const Tensor multipliers = split_bits(blocks.bytes(74, 8), 4, 2, 1);
     return centred_scales(blocks, multipliers, 0.25) * look_up_vectors(codebooks::kIq2S, indices) *

@@ -5,7 +5,7 @@
 namespace packlane::formats {
 
 Format iq2_xs() {
-  return block_format("IQ2_XS", 17, 256, 2, {{2, 2}, {72, 4}}, [](const Blocks& blocks) {
+  return block_format("IQ2_XS", 17, 256, 2, {{2, 2}, {64, 4}, {8, 4}}, [](const Blocks& blocks) {
     const Tensor codes = blocks.integers(2, 32, 2);
     const Tensor multipliers = split_bits(blocks.bytes(66, 8), 4, 2, 1);
     return centred_scales(blocks, multipliers, 0.25) *

@@ -5,7 +5,7 @@
 namespace packlane::formats {
 
 Format iq3_xxs() {
-  return block_format("IQ3_XXS", 18, 256, 3, {{2, 2}, {96, 4}}, [](const Blocks& blocks) {
+  return block_format("IQ3_XXS", 18, 256, 3, {{2, 2}, {64, 4}, {32, 4}}, [](const Blocks& blocks) {
     const Tensor extras = blocks.integers(66, 8, 4);
     return centred_scales(blocks, extras >> 28, 0.5) *
            look_up_vectors(codebooks::kIq3Xxs, blocks.bytes(2, 64)) *

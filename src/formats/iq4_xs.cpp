@@ -5,7 +5,7 @@
 namespace packlane::formats {
 
 Format iq4_xs() {
-  return block_format("IQ4_XS", 23, 256, 4, {{4, 2}, {132, 4}}, [](const Blocks& blocks) {
+  return block_format("IQ4_XS", 23, 256, 4, {{4, 2}, {4, 4}, {128, 4}}, [](const Blocks& blocks) {
     const Tensor multipliers =
         split_bits(blocks.bytes(4, 4), 4, 2, 1) | (split_bits(blocks.bytes(2, 2), 2, 4, 1) << 4);
     const Tensor scales = blocks.half(0) * as_floats(multipliers - 32);

@@ -9,9 +9,10 @@ Tensor look_up_levels(std::span<const int8_t> levels, const Tensor& codes) {
 
 Tensor look_up_entries(std::span<const uint16_t> entries, const Tensor& indices) {
   // In 16 bits even the largest table is small enough to be a constant in the module's text.
+  // It is widened first, since IREE would store the narrow entries of a whole weight.
   const TensorData table({std::ssize(entries)}, DType::kI16,
                          SharedBytes::own(std::vector(entries.begin(), entries.end())));
-  return cast(gather(Tensor(table), indices), DType::kI32) & 0xffff;
+  return gather(cast(Tensor(table), DType::kI32) & 0xffff, indices);
 }
 
 Tensor signs_of_bytes(const Tensor& bytes) {

@@ -4,7 +4,7 @@
 namespace packlane::formats {
 
 Format nvfp4() {
-  return block_format("NVFP4", 40, 64, 4, {{36, 4}}, [](const Blocks& blocks) {
+  return block_format("NVFP4", 40, 64, 4, {{4, 4}, {32, 4}}, [](const Blocks& blocks) {
     // The levels are doubled, so the scales are halved. ggml reads the byte of NaN as zero.
     const Tensor bytes = blocks.bytes(0, 4);
     const Tensor scales = e4m3_magnitudes(select(equal(bytes, 0x7f), 0, bytes)) * 0.5;

@@ -5,7 +5,7 @@
 namespace packlane::formats {
 
 Format q2_k() {
-  return block_format("Q2_K", 10, 256, 2, {{80, 4}, {4, 2}}, [](const Blocks& blocks) {
+  return block_format("Q2_K", 10, 256, 2, {{16, 4}, {64, 4}, {4, 2}}, [](const Blocks& blocks) {
     const Tensor multipliers = blocks.bytes(0, 16);
     const Tensor scales = blocks.half(80) * as_floats(multipliers & 15);
     const Tensor minima = blocks.half(82) * as_floats(multipliers >> 4);

@@ -6,14 +6,15 @@
 namespace packlane::formats {
 
 Format q3_k() {
-  return block_format("Q3_K", 11, 256, 3, {{108, 4}, {2, 2}}, [](const Blocks& blocks) {
-    const Tensor high = split_bits(blocks.bytes(0, 32), 1, 8, 32);
-    const Tensor low = split_bits(blocks.bytes(32, 64), 2, 4, 32);
-    const Tensor multipliers =
-        split_bits(blocks.bytes(96, 8), 4, 2, 8) | (split_bits(blocks.bytes(104, 4), 2, 4, 4) << 4);
-    const Tensor scales = blocks.half(108) * as_floats(multipliers - 32);
-    return spread(scales, 256) * as_floats((low | (high << 2)) - 4);
-  });
+  return block_format("Q3_K", 11, 256, 3, {{32, 4}, {64, 4}, {12, 4}, {2, 2}},
+                      [](const Blocks& blocks) {
+                        const Tensor high = split_bits(blocks.bytes(0, 32), 1, 8, 32);
+                        const Tensor low = split_bits(blocks.bytes(32, 64), 2, 4, 32);
+                        const Tensor multipliers = split_bits(blocks.bytes(96, 8), 4, 2, 8) |
+                                                   (split_bits(blocks.bytes(104, 4), 2, 4, 4) << 4);
+                        const Tensor scales = blocks.half(108) * as_floats(multipliers - 32);
+                        return spread(scales, 256) * as_floats((low | (high << 2)) - 4);
+                      });
 }
 
 }  // namespace packlane::formats

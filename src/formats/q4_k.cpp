@@ -4,7 +4,7 @@
 namespace packlane::formats {
 
 Format q4_k() {
-  return block_format("Q4_K", 12, 256, 4, {{4, 2}, {140, 4}}, [](const Blocks& blocks) {
+  return block_format("Q4_K", 12, 256, 4, {{4, 2}, {12, 4}, {128, 4}}, [](const Blocks& blocks) {
     return apply_k_scales(blocks, split_bits(blocks.bytes(16, 128), 4, 2, 32));
   });
 }

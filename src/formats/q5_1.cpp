@@ -4,7 +4,7 @@
 namespace packlane::formats {
 
 Format q5_1() {
-  return block_format("Q5_1", 7, 32, 5, {{4, 2}, {20, 4}}, [](const Blocks& blocks) {
+  return block_format("Q5_1", 7, 32, 5, {{4, 2}, {4, 4}, {16, 4}}, [](const Blocks& blocks) {
     return blocks.half(0) * as_floats(five_bit_codes(blocks, 4)) + blocks.half(2);
   });
 }

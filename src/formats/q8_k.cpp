@@ -4,7 +4,7 @@
 namespace packlane::formats {
 
 Format q8_k() {
-  return scaled_format("Q8_K", 15, 256, 8, {{292, 4}}, [](const Blocks& blocks) {
+  return scaled_format("Q8_K", 15, 256, 8, {{4, 4}, {256, 4}, {32, 4}}, [](const Blocks& blocks) {
     return ScaledCodes{blocks.signed_bytes(4, 256), bitcast(blocks.integers(0, 1, 4), DType::kF32)};
   });
 }

@@ -336,6 +336,9 @@ std::vector<std::string> ModuleWriter::iree_flags() const {
   if (links_cpu_kernels()) {
     // The power of two above kMaxScratchBytes.
     flags.emplace_back("--iree-llvmcpu-stack-allocation-limit=64kib");
+  } else {
+    // Otherwise IREE makes a transposed copy of each dense weight and key cache for its product.
+    flags.emplace_back("--iree-opt-aggressively-propagate-transposes");
   }
   return flags;
 }

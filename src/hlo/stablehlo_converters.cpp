@@ -107,10 +107,16 @@ SsaValue lower_take(const Lowering& op) {
   Shape sizes = op.operands[0].spec.shape;
   const TensorSpec ids = {op.operands[1].spec.shape, DType::kI32};
   // StableHLO clamps the ids, but not every compiler does.
-  const SsaValue clamped = op.context.emit(
+  SsaValue clamped = op.context.emit(
       "stablehlo.clamp",
       {op.splat(ids, 0), op.operands[1], op.splat(ids, static_cast<double>(sizes[0] - 1))}, "",
       ids);
+  if (sizes.size() == 1) {
+    // Only with the index vector as an axis does IREE fuse a look-up with what computes its ids.
+    TensorSpec vectors = ids;
+    vectors.shape.push_back(1);
+    clamped = op.context.emit("stablehlo.reshape", {clamped}, "", vectors);
+  }
   sizes[0] = 1;
   const Shape offset_axes = axis_range(id_rank, op.result.rank());
   return op.emit_generic(
@@ -279,6 +285,11 @@ Converters make_converters() {
   });
   add("dynamic_update", [](const Lowering& op) {
     return op.emit("dynamic_update_slice", op.with_starts({op.operands[0], op.operands[2]}));
+  });
+  add("barrier", [](const Lowering& op) {
+    return op.context.emit(text("stablehlo.optimization_barrier ", op.operands[0].name, " : ",
+                                op.context.type_of(op.result)),
+                           {op.result})[0];
   });
   add("slice", lower_slice);
   add("take", lower_take);

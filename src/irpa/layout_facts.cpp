@@ -46,7 +46,7 @@ LayoutFacts layout_facts(const TensorSpec& spec) {
     std::vector<int64_t> units;
     for (const BlockField& field : encoding.fields()) {
       sizes.push_back(field.bytes);
-      units.push_back(field.unit);
+      units.push_back(interleaved_unit(field, order));
     }
     facts.insert(
         facts.end(),

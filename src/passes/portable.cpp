@@ -5,7 +5,7 @@
 namespace packlane {
 
 BlockOrder portable_feed_order() {
-  return BlockOrder::row_major();
+  return BlockOrder::field_planes(32);
 }
 
 Target Target::portable() const {

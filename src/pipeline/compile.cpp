@@ -11,6 +11,7 @@
 #include "passes/tuned_support.h"
 #include "pipeline/program.h"
 #include "tensor/builtin_ops.h"
+#include "tensor/packed_product.h"
 #include "tensor/storage.h"
 
 namespace packlane {
@@ -79,6 +80,25 @@ void report_missed_kernels(const Graph& graph, std::vector<std::string>& report)
   }
 }
 
+/// On a target that feeds packed products, names for each layout the weights that have none.
+void report_decoded_weights(const Graph& graph, std::vector<std::string>& report) {
+  std::map<std::string, std::set<std::string>> by_layout;
+  for (const Edge& edge : graph.edges()) {
+    const Op* op = graph.nodes[edge.consumer].op;
+    const bool is_product =
+        op == &kLinearOp || op == &kGatedLinearOp || op == &kMatmulOp || op == &kExpertsOp;
+    if (is_product && edge.spec.is_packed() && !has_packed_product(edge.spec)) {
+      const std::string layout =
+          text(storage_name(edge.spec), " in ", edge.spec.stored_order().name());
+      by_layout[layout].insert(origin_name(graph, edge.source));
+    }
+  }
+  for (const auto& [layout, weights] : by_layout) {
+    report.push_back(text(first_and_count(weights), " (", layout,
+                          "): each product first decodes its matrix to floats, which is slow"));
+  }
+}
+
 CompiledModel compile_program(const ModelProgram& program, const EmitOptions& options) {
   std::vector functions = {program.resolve(program.prefill(program.batch_tokens()))};
   if (!program.encoder()) {
@@ -95,6 +115,8 @@ CompiledModel compile_program(const ModelProgram& program, const EmitOptions& op
     report_missed_kernels(functions[0].graph(), report);
   } else if (program.target().tuned_kernels) {
     report_missed_cuda_kernels(functions[0].graph(), report);
+  } else if (const auto order = program.target().feed_order; order && order->has_field_planes()) {
+    report_decoded_weights(functions[0].graph(), report);
   }
   if (program.context() > program.shape().trained_context) {
     report.push_back(text("the context of ", program.context(), " tokens is longer than the ",

@@ -8,6 +8,7 @@
 #include "pipeline/program.h"
 #include "tensor/builtin_ops.h"
 #include "tensor/experts.h"
+#include "tensor/packed_product.h"
 
 namespace packlane {
 namespace {
@@ -16,11 +17,23 @@ int64_t float_bytes(const Shape& shape) {
   return element_count(shape) * size_of(DType::kF32);
 }
 
+/// What the portable product of x with a weight, or with one matrix of a stack, stores.
+int64_t portable_product_bytes(const TensorSpec& x, const TensorSpec& weight) {
+  const Shape matrix(weight.shape.end() - 2, weight.shape.end());
+  if (weight.is_packed() && !has_packed_product(weight)) {
+    return float_bytes(matrix);
+  }
+  // The rows of x, transposed, and the result before it is transposed back.
+  return float_bytes(x.shape) / x.shape.back() * (matrix[0] + matrix[1]);
+}
+
 int64_t expert_working_bytes(const ExpertOperands<TensorSpec>& op, bool is_tuned) {
   const Shape& gate = op.gate.weight.shape;
   if (!is_tuned) {
-    // One expert is decoded at a time.
-    return 3 * float_bytes({gate[1], gate[2]});
+    // One expert is computed at a time.
+    return portable_product_bytes(op.x, op.gate.weight) +
+           portable_product_bytes(op.x, op.up.weight) +
+           portable_product_bytes(op.x, op.down.weight);
   }
   const size_t choices = op.x.shape[0] * op.used;
   const auto prepared = [&](const TensorSpec& weight) {
@@ -50,11 +63,14 @@ int64_t working_bytes(const Graph& graph, const Node& node) {
   if (node.op == &kAttentionOp) {
     const Shape& cache = operands[kKeyCache].shape;
     const int64_t scores = float_bytes(operands[kQueries].shape) / cache[2] * cache[1];
-    return 2 * (scores + float_bytes(cache));
+    const auto decoded = [&cache](const TensorSpec& stored) {
+      return stored.is_packed() ? float_bytes(cache) : 0;
+    };
+    return 2 * scores + decoded(operands[kKeyCache]) + decoded(operands[kValueCache]);
   }
   int64_t bytes = 0;
   for (const TensorSpec& operand : operands) {
-    bytes += is_product && operand.is_packed() ? float_bytes(operand.shape) : 0;
+    bytes += is_product && operand.is_packed() ? portable_product_bytes(operands[0], operand) : 0;
   }
   return bytes;
 }

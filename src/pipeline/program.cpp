@@ -20,7 +20,8 @@ namespace packlane {
 namespace {
 
 /// Plain StableHLO computes the padding too, so a large batch would slow every short prompt.
-constexpr int64_t kPortableBatchTokens = 32;
+/// It also stores the attention scores of every row, twice.
+constexpr int64_t kPortableBatchTokens = 16;
 /// Logits for a whole batch would take hundreds of megabytes.
 constexpr int64_t kHeadRows = 64;
 

@@ -1,4 +1,4 @@
-// The decomposition is a loop over the experts that some row has chosen. So one expert is decoded
+// The decomposition is a loop over the experts that some row has chosen. So one expert is read
 // at a time, and the size of the module does not depend on their number.
 #include "tensor/experts.h"
 
@@ -8,6 +8,7 @@
 #include "packlane/tensor/layers.h"
 #include "tensor/arrays.h"
 #include "tensor/builtin_ops.h"
+#include "tensor/packed_product.h"
 #include "tensor/storage.h"
 
 namespace packlane {
@@ -88,8 +89,10 @@ Tensor expert_matrix(const Tensor& weight, const Tensor& expert) {
 
 Tensor expert_product(const Tensor& x, const ExpertMatrices<Tensor>& matrices,
                       const Tensor& expert) {
-  const Tensor product =
-      apply_single(kMatmulOp, {x, expert_matrix(matrices.weight, expert)}, {{"transposed", 1}});
+  const Tensor product = is_recording() && has_packed_product(matrices.weight.spec())
+                             ? packed_product(x, matrices.weight, expert)
+                             : apply_single(kMatmulOp, {x, expert_matrix(matrices.weight, expert)},
+                                            {{"transposed", 1}});
   return matrices.scale ? product * dynamic_slice(*matrices.scale, 0, expert, 1) : product;
 }
 

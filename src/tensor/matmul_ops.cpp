@@ -6,6 +6,7 @@
 #include "packlane/tensor/ops.h"
 #include "tensor/arrays.h"
 #include "tensor/builtin_ops.h"
+#include "tensor/packed_product.h"
 #include "tensor/storage.h"
 
 namespace packlane {
@@ -80,6 +81,9 @@ const Op kDotOp = {.name = "dot", .infer = infer_matmul, .evaluate = evaluate_ma
 
 Tensors decompose_matmul(const Tensors& operands, const Attributes& attributes) {
   const Tensor& b = operands[1];
+  if (has_packed_product(b.spec())) {
+    return {packed_product(operands[0], b)};
+  }
   const Tensor values = b.spec().is_packed() ? kDecodeOp.decompose({b}, {})[0] : b;
   return {apply_single(kDotOp, {operands[0], cast(values, DType::kF32)}, attributes)};
 }

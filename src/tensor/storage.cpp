@@ -77,6 +77,60 @@ Tensor interleave_lanes(const Tensor& rows, const TensorEncoding& encoding) {
   return concat(fields, 2);
 }
 
+/// i8 [tiles, lanes, blocks, block bytes]
+Tensor joined_planes(const Tensor& packed) {
+  const TensorEncoding encoding = packed.spec().stored_encoding();
+  Tensors planes;
+  int64_t start = 0;
+  for (const BlockField& field : encoding.fields()) {
+    planes.push_back(field_plane(packed, start, field.bytes));
+    start += field.bytes;
+  }
+  return transpose(concat(planes, 2), {0, 3, 1, 2});
+}
+
+/// The inverse of `joined_planes`.
+Tensor separate_planes(const Tensor& rows, const TensorEncoding& encoding) {
+  const Tensor tiles = transpose(rows, {0, 2, 3, 1});
+  Tensors planes;
+  int64_t start = 0;
+  for (const BlockField& field : encoding.fields()) {
+    planes.push_back(reshape(slice(tiles, 2, start, start + field.bytes), {-1}));
+    start += field.bytes;
+  }
+  return concat(planes, 0);
+}
+
+/// One gather for all planes takes each byte with those of the tile's other rows, and a sum keeps
+/// the wanted one. Numbering single bytes could overflow an i32.
+Tensor picked_from_planes(const Tensor& packed, const Tensor& ids) {
+  const TensorEncoding encoding = packed.spec().stored_encoding();
+  const BlockOrder order = packed.spec().stored_order();
+  const BlockGrid grid(packed.shape(), encoding);
+  const auto lanes = static_cast<int>(order.tile_rows());
+  const int64_t groups = grid.stored_rows(order) / lanes * grid.blocks_per_row;
+  // For each byte of a block: its place in the first group, and the distance to the next.
+  std::vector<int32_t> firsts;
+  std::vector<int32_t> steps;
+  for (const BlockField& field : encoding.fields()) {
+    const int64_t plane = std::ssize(firsts) * groups;
+    for (int64_t byte = 0; byte < field.bytes; ++byte) {
+      firsts.push_back(static_cast<int32_t>(plane + byte));
+      steps.push_back(static_cast<int32_t>(field.bytes));
+    }
+  }
+  const Shape block = {encoding.block_bytes()};
+  const Tensor rows = reshape(ids, {-1, 1, 1});
+  const Tensor tiles = rows / lanes;
+  const Tensor group =
+      tiles * static_cast<int>(grid.blocks_per_row) + unsqueeze(iota(grid.blocks_per_row), 1);
+  const Tensor bytes = gather(reshape(block_bytes(packed), {-1, lanes}),
+                              group * Tensor(block, steps) + Tensor(block, firsts));
+  const Tensor is_wanted = equal(iota(lanes), unsqueeze(rows - tiles * lanes, 3));
+  const Tensor wanted = reduce_sum(select(is_wanted, cast(bytes, DType::kI32), 0), {3});
+  return reshape(cast(wanted, DType::kI8), {ids.size(0), -1});
+}
+
 const Format& decoder_for(const TensorSpec& spec) {
   const Format* format = format_of(spec);
   if (format == nullptr) {
@@ -163,6 +217,20 @@ Tensor from_stored_bytes(const Tensor& bytes, const TensorSpec& spec) {
                        {"order", spec.stored_order()}});
 }
 
+Tensor trailer_of(const Tensor& packed) {
+  const Tensor all = stored_bytes(packed);
+  const int64_t size = packed.spec().stored_encoding().trailer_bytes();
+  return unsqueeze(slice(all, 0, all.size(0) - size, all.size(0)), 0);
+}
+
+Tensor field_plane(const Tensor& packed, int64_t start, int64_t size) {
+  const BlockOrder order = packed.spec().stored_order();
+  const BlockGrid grid(packed.shape(), packed.spec().stored_encoding());
+  const int64_t blocks = grid.stored_rows(order) * grid.blocks_per_row;
+  return reshape(slice(stored_bytes(packed), 0, start * blocks, (start + size) * blocks),
+                 {-1, grid.blocks_per_row, size, order.tile_rows()});
+}
+
 Tensor row_bytes(const Tensor& packed) {
   const TensorEncoding encoding = packed.spec().stored_encoding();
   const BlockOrder order = packed.spec().stored_order();
@@ -170,6 +238,8 @@ Tensor row_bytes(const Tensor& packed) {
   Tensor bytes = block_bytes(packed);
   if (order == BlockOrder::input_block_major()) {
     bytes = transpose(reshape(bytes, {grid.blocks_per_row, grid.rows, -1}), {1, 0, 2});
+  } else if (order.has_field_planes()) {
+    bytes = joined_planes(packed);
   } else if (const int64_t lanes = order.tile_rows(); lanes > 1) {
     bytes = reshape(bytes, {-1, grid.blocks_per_row, lanes * encoding.block_bytes()});
     bytes = separate_lanes(bytes, encoding, lanes);
@@ -187,7 +257,8 @@ Tensor from_row_bytes(const Tensor& rows, const TensorSpec& spec) {
   } else if (const int64_t lanes = order.tile_rows(); lanes > 1) {
     bytes = pad(bytes, {0, 0, 0}, {grid.stored_rows(order) - grid.rows, 0, 0});
     bytes = reshape(bytes, {-1, lanes, grid.blocks_per_row, encoding.block_bytes()});
-    bytes = interleave_lanes(bytes, encoding);
+    bytes = order.has_field_planes() ? separate_planes(bytes, encoding)
+                                     : interleave_lanes(bytes, encoding);
   }
   return from_stored_bytes(bytes, spec);
 }
@@ -203,6 +274,9 @@ Tensor picked_row_bytes(const Tensor& packed, const Tensor& ids) {
     const Tensor starts = iota(grid.blocks_per_row) * static_cast<int>(grid.rows);
     return reshape(gather(blocks, unsqueeze(ids, 1) + starts), {count, -1});
   }
+  if (order.has_field_planes()) {
+    return picked_from_planes(packed, ids);
+  }
   const Tensor tiles = reshape(block_bytes(packed), {divide_up(grid.rows, lanes), -1});
   if (lanes == 1) {
     return gather(tiles, ids);
@@ -217,9 +291,7 @@ Blocks blocks_of(const Tensor& packed, const Tensor& bytes) {
   const TensorEncoding encoding = packed.spec().stored_encoding();
   Blocks blocks = {reshape(bytes, {-1, encoding.block_bytes()}), encoding};
   if (encoding.trailer_bytes() > 0) {
-    const Tensor all = stored_bytes(packed);
-    blocks.trailer =
-        unsqueeze(slice(all, 0, all.size(0) - encoding.trailer_bytes(), all.size(0)), 0);
+    blocks.trailer = trailer_of(packed);
   }
   return blocks;
 }

@@ -26,6 +26,11 @@ Tensor stored_bytes(const Tensor& packed);
 /// The inverse: bytes, as a tensor of `spec`.
 Tensor from_stored_bytes(const Tensor& bytes, const TensorSpec& spec);
 
+/// i8 [1, trailer bytes]
+Tensor trailer_of(const Tensor& packed);
+/// i8 [tiles, blocks of a row, `size`, rows of a tile]: the plane of the field at `start`.
+Tensor field_plane(const Tensor& packed, int64_t start, int64_t size);
+
 /// i8 [rows, bytes of a row]: the blocks in row-major order, whatever order they are stored in.
 Tensor row_bytes(const Tensor& packed);
 /// The inverse, for an encoding without a trailer.

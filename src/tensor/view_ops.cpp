@@ -34,7 +34,7 @@ Tensor byte_view(const Tensor& packed) {
 /// Whether rows up to `row` of a matrix are a stretch of its stored bytes.
 bool cuts_between_tiles(const TensorSpec& spec, int64_t row) {
   return spec.rank() == 2 && spec.stored_order() != BlockOrder::input_block_major() &&
-         row % spec.stored_order().tile_rows() == 0;
+         !spec.stored_order().has_field_planes() && row % spec.stored_order().tile_rows() == 0;
 }
 
 /// Evaluates a view: packed operands go through its decomposition, dense ones through `kDense`.

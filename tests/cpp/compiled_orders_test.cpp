@@ -55,6 +55,18 @@ TEST(portable_code_reads_every_format_and_order) {
   cases.check(TargetOptimizers::find("generic"));
 }
 
+TEST(portable_code_multiplies_in_its_feed_order) {
+  RandomTensors random(14);
+  Comparison cases;
+  for (const auto& [name, rows] :
+       {std::pair("Q4_K", 1), {"Q6_K", 3}, {"IQ2_XS", 1}, {"MXFP4", 9}}) {
+    const Tensor weight = sample_weight(random, find_format(name));
+    add_product(cases, random.floats({rows, weight.size(1)}), weight, weight,
+                Comparison::kRounding);
+  }
+  cases.check(TargetOptimizers::find("generic"));
+}
+
 TEST(tuned_kernels_read_the_feed_order) {
   const Target target = tuned_target();
   RandomTensors random(11);
@@ -93,7 +105,8 @@ TEST(a_tuned_target_runs_carried_orders_with_portable_code) {
 
 TEST(bytes_in_another_order_than_declared_give_other_numbers) {
   RandomTensors random(13);
-  const Tensor weight = sample_weight(random, find_format("Q8_0")).named("w");
+  const Tensor weight =
+      in_order(sample_weight(random, find_format("Q8_0")).named("w"), BlockOrder::row_major());
   const Tensor x = random.floats({1, 96});
   const Target target = TargetOptimizers::find("generic");
   StableHloModule module =

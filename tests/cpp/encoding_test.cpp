@@ -77,7 +77,8 @@ TEST(a_format_cannot_be_registered_twice_or_without_a_decoder) {
 
 TEST(block_orders_have_stable_names) {
   const std::vector<BlockOrder> orders = sample_orders();
-  const std::vector<std::string> names = {"ROW_MAJOR", "INPUT_BLOCK_MAJOR", "ROW_TILES_8"};
+  const std::vector<std::string> names = {"ROW_MAJOR", "INPUT_BLOCK_MAJOR", "ROW_TILES_8",
+                                          "FIELD_PLANES_32"};
   for (size_t i = 0; i < orders.size(); ++i) {
     CHECK_EQ(orders[i].name(), names[i]);
     CHECK_EQ(BlockOrder::parse(names[i]), orders[i]);

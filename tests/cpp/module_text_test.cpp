@@ -171,7 +171,7 @@ TEST(a_composite_states_its_packed_operands_and_layers_share_a_decomposition) {
   const std::string text = module_of(graph, TargetOptimizers::find("generic")).text;
   CHECK_EQ(occurrences(text, R"({operands = "x,weight", operand1 = {kind = "Q8_0", )"
                              R"(block_elems = 32, block_bytes = 34, bits = 8, )"
-                             R"(block_order = "ROW_MAJOR", shape = [5, 96])"),
+                             R"(block_order = "FIELD_PLANES_32", shape = [5, 96])"),
            2);
   CHECK_EQ(occurrences(text, "func.func private @packlane.linear"), 1);
 }

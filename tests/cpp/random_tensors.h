@@ -21,7 +21,8 @@ inline float peak_of(const Tensor& x) {
 }
 
 inline std::vector<BlockOrder> sample_orders() {
-  return {BlockOrder::row_major(), BlockOrder::input_block_major(), BlockOrder::row_tiles(8)};
+  return {BlockOrder::row_major(), BlockOrder::input_block_major(), BlockOrder::row_tiles(8),
+          BlockOrder::field_planes(32)};
 }
 
 class RandomTensors {

@@ -41,7 +41,7 @@ def read_archive(data):
         yield name.decode(), json.loads(metadata), np.frombuffer(stored, np.uint8)
 
 
-@pytest.mark.parametrize("order", ["ROW_MAJOR", "INPUT_BLOCK_MAJOR", "ROW_TILES_8"])
+@pytest.mark.parametrize("order", ["ROW_MAJOR", "INPUT_BLOCK_MAJOR", "ROW_TILES_8", "FIELD_PLANES_32"])
 def test_every_weight_can_be_rebuilt_bit_for_bit(order, tmp_path):
     model = load_fixture("q6_k_every_type", tmp_path).model
     bundle = tmp_path / "bundle"

@@ -77,7 +77,9 @@ def test_own_format_runs_packed_on_the_portable_lowering(examples: Path, tmp_pat
     weight = np.where(nibbles < 8, 1, -1) * 2 ** (nibbles % 8) / (blocks[:, :1] + 1)
     np.testing.assert_allclose(compiled, weight.reshape(3, 16) @ np.arange(1, 17), rtol=1e-4)
     assert '"layer.weight" = {kind = "Pow2"' in (tmp_path / "model.mlir").read_text()
-    assert bytes(range(120, 150)) in (tmp_path / "model.irpa").read_bytes()
+    # In the target's order, the three rows take turns byte by byte.
+    planes = np.pad(blocks.reshape(3, 2, 5), [(0, 29), (0, 0), (0, 0)]).transpose(1, 2, 0).astype(np.uint8)
+    assert planes[:, :1].tobytes() + planes[:, 1:].tobytes() in (tmp_path / "model.irpa").read_bytes()
 
 
 def test_export_gguf_writes_what_the_python_package_does(examples, chat, chat_bundle, tmp_path):

@@ -78,7 +78,9 @@ Shard = Annotated[
     int | None, Option(min=1, max=MAX_COUNT, metavar="N", help="On XLA, split the model over N devices.")
 ]
 Strict = Annotated[bool, Option("--strict", help="Refuse to widen or decode any weight.")]
-BlockOrder = Annotated[str | None, Option(help="Force ROW_MAJOR, INPUT_BLOCK_MAJOR or ROW_TILES_8.")]
+BlockOrder = Annotated[
+    str | None, Option(help="Force ROW_MAJOR, INPUT_BLOCK_MAJOR, ROW_TILES_8 or FIELD_PLANES_32.")
+]
 
 
 def compile_options(call: typer.Context) -> CompileOptions:

@@ -1,0 +1,22 @@
+// The product with a packed weight, in the form that stock compilers fuse into one loop over the
+// weight's bytes: slices and broadcasts of them, element-wise ops, and then a sum.
+#pragma once
+
+#include <optional>
+
+#include "packlane/tensor/tensor.h"
+
+namespace packlane {
+
+/// Whether a matrix, or each of a stack of them, can be multiplied without being decoded first.
+bool has_packed_product(const TensorSpec& weight);
+
+/// x [..., in] times the transpose of a weight [out, in], or of the matrix of a stack
+/// [count, out, in] that the i32 scalar `matrix` picks.
+Tensor packed_product(const Tensor& x, const Tensor& weight,
+                      const std::optional<Tensor>& matrix = std::nullopt);
+
+/// x itself, which a compiler must store as it is shaped, and not fuse into its readers.
+Tensor materialized(const Tensor& x);
+
+}  // namespace packlane
