@@ -48,7 +48,7 @@ class CudaKernels {
  private:
   template <class Kernel, class... Arguments>
   void launch(const std::string& name, cuda::Grid grid, Arguments... arguments) const {
-    Kernel* kernel = library_.find<Kernel>(name);
+    auto* kernel = library_.find<Kernel>(name);
     library_.find<decltype(packlane_launch)>("launch")(grid, [&] { kernel(arguments...); });
   }
 
