@@ -37,6 +37,10 @@ Target chosen_target(const CompileOptions& options) {
   if (options.quant_types) {
     chosen.passes.push_back(std::make_shared<QuantTypesPass>());
   }
+  if (target.device == "vulkan" && options.block_order &&
+      options.block_order->name().starts_with("FIELD_PLANES")) {
+    fail("IREE computes wrong products for Vulkan in the order ", options.block_order->name());
+  }
   if (options.shard != 1) {
     if (target.name != kXlaTarget) {
       fail("sharding needs the target ", kXlaTarget, ", not ", target.name);

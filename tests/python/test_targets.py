@@ -104,3 +104,8 @@ def test_a_chip_that_iree_lacks_is_named(model, tmp_path):
     with pytest.raises(PacklaneError, match="sm_1000"):
         packlane.compile(model, tmp_path / "bundle", target="cuda:sm_1000")
     assert not (tmp_path / "bundle").exists()
+
+
+def test_an_order_that_vulkan_gets_wrong_is_refused(chat, tmp_path):
+    with pytest.raises(packlane.PacklaneError, match="Vulkan in the order FIELD_PLANES_32"):
+        packlane.compile(chat.model, tmp_path / "bundle", target="vulkan", block_order="FIELD_PLANES_32")
