@@ -80,7 +80,13 @@ void report_missed_kernels(const Graph& graph, std::vector<std::string>& report)
   }
 }
 
-/// On a target that feeds packed products, names for each layout the weights that have none.
+/// XLA decodes only a strip at a time, and a target of the user's may have kernels of its own.
+bool expects_packed_products(const Target& target) {
+  return target.device == "vulkan" || target.device == "metal" ||
+         (target.feed_order && target.feed_order->has_field_planes());
+}
+
+/// Names for each layout the weights that have no packed product.
 void report_decoded_weights(const Graph& graph, std::vector<std::string>& report) {
   std::map<std::string, std::set<std::string>> by_layout;
   for (const Edge& edge : graph.edges()) {
@@ -115,7 +121,7 @@ CompiledModel compile_program(const ModelProgram& program, const EmitOptions& op
     report_missed_kernels(functions[0].graph(), report);
   } else if (program.target().tuned_kernels) {
     report_missed_cuda_kernels(functions[0].graph(), report);
-  } else if (const auto order = program.target().feed_order; order && order->has_field_planes()) {
+  } else if (expects_packed_products(program.target())) {
     report_decoded_weights(functions[0].graph(), report);
   }
   if (program.context() > program.shape().trained_context) {

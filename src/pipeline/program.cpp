@@ -37,8 +37,7 @@ Target chosen_target(const CompileOptions& options) {
   if (options.quant_types) {
     chosen.passes.push_back(std::make_shared<QuantTypesPass>());
   }
-  if (target.device == "vulkan" && options.block_order &&
-      options.block_order->name().starts_with("FIELD_PLANES")) {
+  if (target.device == "vulkan" && options.block_order && options.block_order->has_field_planes()) {
     fail("IREE computes wrong products for Vulkan in the order ", options.block_order->name());
   }
   if (options.shard != 1) {
