@@ -38,7 +38,7 @@ def staging_folder(destination: Path) -> Iterator[Path]:
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
-        raise PacklaneError(f"{destination}: {error.strerror}") from error
+        raise PacklaneError(f"{destination}: cannot be written: {error.strerror}") from error
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import copy
 import json
 import os
 import random
-import resource
 import shutil
 import signal
 import subprocess
@@ -15,7 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 import gguf
 import numpy as np
 import pytest
-from cli_support import error_of, output_of
+from cli_support import error_of, output_of, run_packlane
+from convert_support import disk_full_after
 
 import packlane
 from packlane import PacklaneError
@@ -58,12 +58,8 @@ def test_a_killed_compile_leaves_the_previous_bundle(ending, chat, bundle, tmp_p
 @pytest.mark.parametrize("room", [1000, 250_000])
 def test_a_full_disk_leaves_the_previous_bundle(room, chat, bundle, tmp_path):
     before = contents(bundle)
-    result = subprocess.run(
-        compile_command(chat.model, bundle, "--emit", "mlir"),
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
-        capture_output=True,
-        text=True,
-    )
+    with disk_full_after(room):
+        result = run_packlane("compile", "-m", chat.model, "-o", bundle, "--emit", "mlir")
     assert result.returncode == 1 and "File too large" in result.stderr and "Traceback" not in result.stderr
     assert contents(bundle) == before and list(tmp_path.iterdir()) == [bundle]
 

@@ -1,6 +1,7 @@
 """Every target compiles a model, and the CPUs that this machine has also run it."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -15,8 +16,10 @@ X86_LEVELS = ["x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"]
 
 
 def elf_for(machine):
-    """From the start of a 64-bit shared object up to its `e_machine`."""
-    return b"\x7fELF\x02\x01\x01" + bytes(9) + b"\x03\x00" + machine.to_bytes(2, "little")
+    """From the start of a 64-bit shared object up to its `e_machine`. GCC's objects mark the ABI as GNU's."""
+    return (
+        b"\x7fELF\x02\x01\x01[\x00\x03]" + bytes(8) + b"\x03\x00" + re.escape(machine.to_bytes(2, "little"))
+    )
 
 
 # What the device code in each module starts with, or holds. Vulkan has a file of its own.
@@ -25,7 +28,7 @@ SIGNATURES = {
     "aarch64": elf_for(183),
     "riscv64": elf_for(243),
     "wasm32": b"\x00asm\x01\x00\x00\x00",
-    "cuda:sm_89": b".target sm_89",
+    "cuda:sm_89": rb"\.target sm_89",
     "rocm:gfx942": b"-amd-amdhsa-unknown-gfx942",
     "metal": b"#include <metal_stdlib>",
 }
@@ -51,7 +54,7 @@ def listed():
 def test_a_target_gets_its_own_code(target, model, tmp_path):
     bundle = packlane.compile(model, tmp_path / "bundle", target=target.upper())
     assert manifest_of(bundle)["target"] == target
-    assert SIGNATURES[target] in code_in(bundle)
+    assert re.search(SIGNATURES[target], code_in(bundle))
     if _core.host_can_run(target):
         assert_matches_eager(packlane.load(bundle, device="CPU"), model, manifest_of(bundle)["kernels"])
     elif _core.find_target(target).device == "cpu":
