@@ -15,7 +15,7 @@ struct Profile {
   /// The most tokens that the KV cache holds, unless a length is asked for.
   int64_t default_context = 4096;
   /// Tokens in one prefill batch. Scratch memory grows with it.
-  int64_t batch_tokens = 160;
+  int64_t batch_tokens = 128;
 };
 
 /// Desktop, edge and mobile.
