@@ -2,6 +2,7 @@
 
 #include "hlo/converters.h"
 #include "tensor/builtin_ops.h"
+#include "tensor/fused_linear.h"
 
 namespace packlane {
 namespace {
@@ -31,7 +32,7 @@ SsaValues convert_tuned(ConversionContext& context, const Node& node, const SsaV
   if (node.op == &kExpertsOp) {
     return convert_experts(context, node, operands);
   }
-  if (node.op != &kLinearOp && node.op != &kGatedLinearOp) {
+  if (!is_fused_linear(node.op)) {
     fail("there is no tuned kernel for the op");
   }
   return convert_linear(context, node, operands);

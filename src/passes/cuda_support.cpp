@@ -35,7 +35,7 @@ bool uses_cuda_kernel(const Graph& graph, const Node& node) {
 }
 
 bool has_cuda_kernels_inside(const Node& node) {
-  return node.op == &kLinearOp || node.op == &kGatedLinearOp;
+  return is_fused_linear(node.op);
 }
 
 Graph with_cuda_kernels(Graph decomposition) {

@@ -38,9 +38,7 @@ class Fusion {
  private:
   [[nodiscard]] const Node& producer(Value value) const { return graph_.nodes[value.node]; }
 
-  [[nodiscard]] bool is_linear(NodeId id) const {
-    return graph_.nodes[id].op == &kLinearOp || graph_.nodes[id].op == &kGatedLinearOp;
-  }
+  [[nodiscard]] bool is_linear(NodeId id) const { return is_fused_linear(graph_.nodes[id].op); }
 
   [[nodiscard]] Linear parse(NodeId id) const {
     return Linear::parse(graph_.nodes[id].inputs, graph_.nodes[id].attributes);

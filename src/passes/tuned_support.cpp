@@ -79,7 +79,7 @@ bool has_tuned_kernel(const Graph& graph, const Node& node) {
     const TensorSpec& table = graph.spec(node.inputs[0]);
     return table.rank() == 2 && is_tuned_matrix(table);
   }
-  if (node.op == &kLinearOp || node.op == &kGatedLinearOp) {
+  if (is_fused_linear(node.op)) {
     const auto operands =
         LinearOperands<TensorSpec>::parse(graph.input_specs(node), node.attributes);
     return std::ranges::all_of(operands.weights, is_tuned_matrix);

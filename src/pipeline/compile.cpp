@@ -11,6 +11,7 @@
 #include "passes/tuned_support.h"
 #include "pipeline/program.h"
 #include "tensor/builtin_ops.h"
+#include "tensor/fused_linear.h"
 #include "tensor/packed_product.h"
 #include "tensor/storage.h"
 
@@ -91,8 +92,7 @@ void report_decoded_weights(const Graph& graph, std::vector<std::string>& report
   std::map<std::string, std::set<std::string>> by_layout;
   for (const Edge& edge : graph.edges()) {
     const Op* op = graph.nodes[edge.consumer].op;
-    const bool is_product =
-        op == &kLinearOp || op == &kGatedLinearOp || op == &kMatmulOp || op == &kExpertsOp;
+    const bool is_product = is_fused_linear(op) || op == &kMatmulOp || op == &kExpertsOp;
     if (is_product && edge.spec.is_packed() && !has_packed_product(edge.spec)) {
       const std::string layout =
           text(storage_name(edge.spec), " in ", edge.spec.stored_order().name());

@@ -8,6 +8,7 @@
 #include "pipeline/program.h"
 #include "tensor/builtin_ops.h"
 #include "tensor/experts.h"
+#include "tensor/fused_linear.h"
 #include "tensor/packed_product.h"
 
 namespace packlane {
@@ -55,7 +56,7 @@ int64_t working_bytes(const Graph& graph, const Node& node) {
     return expert_working_bytes(ExpertOperands<TensorSpec>::parse(operands, node.attributes),
                                 node.backend == kTunedBackend);
   }
-  const bool is_product = node.op == &kLinearOp || node.op == &kGatedLinearOp;
+  const bool is_product = is_fused_linear(node.op);
   if (node.backend == kTunedBackend) {
     // Prepared activations are at most as large as the floats that they come from.
     return is_product ? float_bytes(operands[0].shape) : 0;

@@ -63,7 +63,7 @@ bool has_quantized_cache(const Graph& graph, const Node& node) {
 }
 
 bool multiplies_by_weights(const Node& node) {
-  return node.op == &kLinearOp || node.op == &kGatedLinearOp || node.op == &kExpertsOp;
+  return is_fused_linear(node.op) || node.op == &kExpertsOp;
 }
 
 std::optional<Tensor> residual_of(const Node& node, const Tensors& operands) {

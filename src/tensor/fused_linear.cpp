@@ -87,4 +87,8 @@ const Op kGatedLinearOp = {
     .reads_packed = is_linear_weight,
 };
 
+bool is_fused_linear(const Op* op) {
+  return op == &kLinearOp || op == &kGatedLinearOp;
+}
+
 }  // namespace packlane

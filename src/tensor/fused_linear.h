@@ -8,6 +8,9 @@
 
 namespace packlane {
 
+/// Whether the op is `linear` or `gated_linear`.
+bool is_fused_linear(const Op* op);
+
 /// The operands of `linear` and `gated_linear` by role, as tensors, specs or graph values.
 ///
 /// With n = norm(x), product i is n * transpose(weights[i]) * scales[i] + biases[i]. `linear` gives
