@@ -38,12 +38,12 @@ def test_run_takes_a_prompt_from_a_flag_a_file_or_stdin(chat_bundle, tmp_path):
         "--seed",
         "5",
     ]
-    (tmp_path / "prompt.txt").write_bytes(b"\xef\xbb\xbfone\r\ntwo")
+    (tmp_path / "prompt.txt").write_bytes(b"\xef\xbb\xbfone\r\ntwo\r\n")
     result = run_packlane(*command, "-p", "one\ntwo")
     assert result.stdout.splitlines() == (expected + "\n").replace("\r\n", "\n").splitlines()
     assert len(expected) > 4 and "tokens/s" in result.stderr
     assert output_of(*command, "-f", tmp_path / "prompt.txt") == result.stdout
-    assert output_of(*command, stdin="one\ntwo") == result.stdout
+    assert output_of(*command, stdin="one\ntwo\n") == result.stdout
     assert output_of(*command, "-p", "one\ntwo", "--no-chat") != result.stdout
 
 

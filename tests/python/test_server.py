@@ -16,12 +16,14 @@ import pydantic
 import pytest
 from cli_support import error_of
 from server_support import client_of, health, serving, wait_until
+from tokenizer_support import load, sentencepiece
 
 import packlane
 from packlane import Sampling
 from packlane._server.app import MAX_BODY_BYTES
 from packlane._server.completions import Completions
 from packlane._server.embeddings import Embedding
+from packlane._server.grammars import Grammars
 from tools.embedding_fixtures import write_bert
 
 HELLO = [{"role": "user", "content": "hello"}]
@@ -121,6 +123,19 @@ class Pet(pydantic.BaseModel):
 def test_a_random_model_keeps_to_a_schema(client, seed):
     reply = client.chat.completions.parse(model="any", messages=HELLO, response_format=Pet, seed=seed)
     assert isinstance(reply.choices[0].message.parsed, Pet) and reply.choices[0].finish_reason == "stop"
+
+
+def test_a_schema_works_on_a_vocabulary_that_adds_a_space():
+    pieces = {"\u2581": -1, "{": -1, '"': -1, "o": -1, "k": -1, "ok": -2, '{"': -2, '\u2581{"': -3}
+    metadata = sentencepiece(pieces, eos_token_id=2)
+    tokenizer, size = load(metadata), len(metadata["tokenizer.ggml.tokens"])
+    schema = {"type": "object", "properties": {"ok": {"const": 1}}, "required": ["ok"]}
+    matcher = Grammars(tokenizer, size).matcher(schema | {"additionalProperties": False})
+    tokens = []
+    while not matcher.is_stopped():
+        tokens.append(matcher.compute_logit_bias().index(200))
+        assert matcher.consume_token(tokens[-1])
+    assert "".join(tokenizer.stream([], tokens)) == '{"ok": 1}'
 
 
 def test_a_shared_prefix_is_not_computed_again(client, alone):

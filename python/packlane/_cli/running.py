@@ -72,6 +72,9 @@ def run(
     sampling = Sampling(**{key: call.params[key] for key in asdict(_USUAL)})
     if text is None and not sys.stdin.isatty():
         text = flags.given_text(None, Path("/dev/stdin"))
+    if text is not None and prompt is None:
+        # Editors and `echo` end a text with one.
+        text = text.removesuffix("\n")
     messages = [] if system is None else [{"role": "system", "content": system}]
     if not no_chat and loaded.has_chat_template:
         if text is None:
