@@ -12,7 +12,7 @@ namespace packlane {
 std::span<const Profile> all_profiles() {
   static const std::array profiles = {
       Profile{},
-      Profile{.name = "edge", .strict = true, .default_context = 2048, .batch_tokens = 128},
+      Profile{.name = "edge", .strict = true, .default_context = 2048, .batch_tokens = 64},
       Profile{.name = "mobile", .strict = true, .default_context = 1024, .batch_tokens = 32},
   };
   return profiles;
