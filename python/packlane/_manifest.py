@@ -112,8 +112,9 @@ def _check_entry_points(manifest: Fields) -> None:
         entries.get(name, dict)
     if "embed" in entries:
         manifest.table("tensors").get("token_embd.weight", dict)
-    for entry in _tables_in(entries).values():
-        for key, least in (("inputs", 2), ("outputs", 1)):
+    for function, entry in _tables_in(entries).items():
+        fewest = {"inputs": 1, "outputs": 0} if function == "copy_slot" else {"inputs": 2, "outputs": 1}
+        for key, least in fewest.items():
             values = entry.list_of(key, dict)
             if len(values) < least:
                 raise entry.error(key, f"must have at least {least} items")
@@ -140,8 +141,8 @@ def _check_slots(manifest: Fields) -> None:
     slots = options.values.get("slots") or 1
     spans = {"prefill": 2, "decode": 2}
     if slots > 1:
-        manifest.table("entry_points").get("decode_slots", dict)
-        spans = {"prefill": 3, "decode": 3, "decode_slots": 2 + 2 * slots}
+        spans = {"prefill": 3, "decode": 3, "decode_slots": 2 + 2 * slots, "copy_slot": 3}
     for name, size in spans.items():
-        if (shape := entries[name]["inputs"][1]["shape"]) != [size]:
+        entry = manifest.table("entry_points").get(name, dict)
+        if (shape := entry["inputs"][-1]["shape"]) != [size]:
             raise options.error("slots", f"is {slots}, but {name} takes a span of the shape {shape}")

@@ -86,7 +86,7 @@ class Model:
         self.vocabulary_size = bundle.vocabulary_size
         self._batch: int = entries["prefill"]["inputs"][0]["shape"][0]
         self._head_rows: int = entries["head"]["inputs"][0]["shape"][0]
-        self._slots = Slots(self._runtime, manifest)
+        self._slots = Slots(self._runtime, bundle.slots)
         self._forward = _Forward(self._slots)
         self._executor = _core.PythonExecutor(
             self._forward, self.context_length, self._batch, self.vocabulary_size

@@ -1,7 +1,7 @@
 """The sequences that a module's KV cache holds, and the calls that go on with them."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import numpy as np
@@ -13,9 +13,9 @@ if TYPE_CHECKING:
 class Slots:
     """Each slot is a sequence of its own, which goes on from any position that it has reached."""
 
-    def __init__(self, runtime: "LoadedModule", manifest: Mapping[str, Any]) -> None:
+    def __init__(self, runtime: "LoadedModule", count: int) -> None:
         self._runtime = runtime
-        self.count: int = manifest["options"].get("slots") or 1
+        self.count = count
 
     def span(self, slot: int, position: int, count: int) -> list[int]:
         """The second argument of `prefill` and of `decode`."""
@@ -36,6 +36,11 @@ class Slots:
         padding = [0] * (self.count - len(rows))
         span = [0, len(rows), *slots, *padding, *positions, *padding]
         return self._runtime.call("decode_slots", [tokens, span])[0][: len(rows)]
+
+    def copy(self, source: int, destination: int, count: int) -> None:
+        """The destination can then go on from any of the source's first `count` positions."""
+        self._check([source, destination])
+        self._runtime.call("copy_slot", [[source, destination, count]])
 
     def _check(self, slots: Sequence[int]) -> None:
         """The module would mix two sequences without a word."""

@@ -20,6 +20,21 @@ SsaValues convert_gather(ConversionContext& context, const Node& node, const Ssa
   return dispatch.emit("gather", 1);
 }
 
+SsaValues convert_copy_slot(ConversionContext& context, const Node& node,
+                            const SsaValues& operands) {
+  const int64_t slots = node.attributes.integer("slots");
+  Dispatch dispatch(context);
+  const Dispatch::Argument places = dispatch.read(operands[2]);
+  for (const SsaValue& cache : {operands[0], operands[1]}) {
+    const Shape& shape = cache.spec.shape;
+    dispatch.call_share("copy_slot", "packlane_copy_slot",
+                        {dispatch.update(cache), places, dispatch.number(slots),
+                         dispatch.number(shape[0] / slots), dispatch.number(shape[1]),
+                         dispatch.number(cache.spec.stored_bytes() / (shape[0] * shape[1]))});
+  }
+  return dispatch.emit("copy_slot", 1);
+}
+
 }  // namespace
 
 SsaValues convert_tuned(ConversionContext& context, const Node& node, const SsaValues& operands) {
@@ -28,6 +43,9 @@ SsaValues convert_tuned(ConversionContext& context, const Node& node, const SsaV
   }
   if (node.op == &kAttentionOp) {
     return convert_attention(context, node, operands);
+  }
+  if (node.op == &kCopySlotOp) {
+    return convert_copy_slot(context, node, operands);
   }
   if (node.op == &kExpertsOp) {
     return convert_experts(context, node, operands);

@@ -95,4 +95,9 @@ using SlotAttention = void(const float* queries, const float* keys, const float*
                            size_t value_kind, size_t value_bits, size_t slots,
                            size_t slot_for_each_row, size_t group, size_t groups);
 
+/// packlane_copy_slot. `places` is {source, destination, count}: that many positions, or a few
+/// more, go from the start of one slot to the other.
+using CopySlot = void(uint8_t* cache, const int32_t* places, size_t slots, size_t kv_heads,
+                      size_t context, size_t vector_bytes, size_t group, size_t groups);
+
 }  // namespace packlane::kernels

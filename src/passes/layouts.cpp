@@ -47,6 +47,9 @@ void LayoutAssignmentPass::run(Graph& graph) const {
     } else if (node.op == &kAttentionOp) {
       fill_in_cache_orders(graph.nodes[node.inputs[kKeyCache].node],
                            graph.nodes[node.inputs[kValueCache].node], has_cpu_kernels(*target_));
+    } else if (node.op == &kCopySlotOp) {
+      fill_in_cache_orders(graph.nodes[node.inputs[0].node], graph.nodes[node.inputs[1].node],
+                           has_cpu_kernels(*target_));
     }
   }
 }

@@ -23,6 +23,11 @@ bool is_tuned_matrix(const TensorSpec& matrix) {
   return kernel_object_for(matrix) && matrix.stored_order() == needed;
 }
 
+bool are_tuned_caches(const TensorSpec& keys, const TensorSpec& values) {
+  return is_tuned_cache(keys) && keys.stored_order() == tuned_feed_order() &&
+         is_tuned_cache(values) && values.stored_order() == BlockOrder::row_major();
+}
+
 }  // namespace
 
 BlockOrder tuned_feed_order() {
@@ -92,10 +97,11 @@ bool has_tuned_kernel(const Graph& graph, const Node& node) {
            is_tuned_matrix(experts.down.weight);
   }
   if (node.op == &kAttentionOp) {
-    const TensorSpec& keys = graph.spec(node.inputs[kKeyCache]);
-    const TensorSpec& values = graph.spec(node.inputs[kValueCache]);
-    return is_tuned_cache(keys) && keys.stored_order() == tuned_feed_order() &&
-           is_tuned_cache(values) && values.stored_order() == BlockOrder::row_major();
+    return are_tuned_caches(graph.spec(node.inputs[kKeyCache]),
+                            graph.spec(node.inputs[kValueCache]));
+  }
+  if (node.op == &kCopySlotOp) {
+    return are_tuned_caches(graph.spec(node.inputs[0]), graph.spec(node.inputs[1]));
   }
   return false;
 }

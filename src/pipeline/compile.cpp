@@ -113,6 +113,7 @@ CompiledModel compile_program(const ModelProgram& program, const EmitOptions& op
   }
   if (program.slots() > 1) {
     functions.push_back(program.resolve(program.decode_slots()));
+    functions.push_back(program.resolve(program.copy_slot()));
   }
   std::vector<std::string> report;
   // The prefill has every op that the others have.

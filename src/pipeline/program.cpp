@@ -76,6 +76,11 @@ Tensor integer_input(Trace& trace, const std::string& name, int64_t size) {
   return trace.input(TensorSpec{{size}, DType::kI32}.with_identity(name));
 }
 
+void update_cache(Trace& trace, const KvCache& state, const KvCache& value) {
+  trace.update(state.keys, value.keys);
+  trace.update(state.values, value.values);
+}
+
 void check_slots(const ModelProgram& program) {
   const int64_t slots = program.slots();
   if (slots < 1 || slots > models::kMaxSlots) {
@@ -136,21 +141,25 @@ Tensor ModelProgram::sequence_span(Trace& trace, int64_t rows) const {
                        span_size(slots() > 1 ? SpanKind::kOneSlot : SpanKind::kPlain, rows));
 }
 
-Tensors ModelProgram::run_layers(Trace& trace, const Tensor& tokens, const Tensor& span) const {
+std::vector<KvCache> ModelProgram::cache_states(Trace& trace) const {
   const TensorSpec keys = cache_spec(options_.cache_type_k, context_);
   const TensorSpec values = cache_spec(options_.cache_type_v, context_);
-  std::vector<KvCache> before;
-  before.reserve(shape().layers);
+  std::vector<KvCache> caches;
+  caches.reserve(shape().layers);
   for (int64_t layer = 0; layer < shape().layers; ++layer) {
-    before.push_back({trace.state(text("blk.", layer, ".key_cache"), keys),
+    caches.push_back({trace.state(text("blk.", layer, ".key_cache"), keys),
                       trace.state(text("blk.", layer, ".value_cache"), values)});
   }
+  return caches;
+}
+
+Tensors ModelProgram::run_layers(Trace& trace, const Tensor& tokens, const Tensor& span) const {
+  const std::vector<KvCache> before = cache_states(trace);
   std::vector<KvCache> after = before;
   Tensors hidden =
       encoder_ ? encoder_->embed(tokens, span, after) : decoder_->hidden(tokens, span, after);
   for (size_t layer = 0; layer < before.size(); ++layer) {
-    trace.update(before[layer].keys, after[layer].keys);
-    trace.update(before[layer].values, after[layer].values);
+    update_cache(trace, before[layer], after[layer]);
   }
   return hidden;
 }
@@ -184,6 +193,15 @@ Graph ModelProgram::decode_slots() const {
   const Tensor tokens = integer_input(trace, "tokens", slots());
   const Tensor span = integer_input(trace, "span", span_size(SpanKind::kSlotForEachRow, slots()));
   return build_graph(trace.finish({decoder_->logits(run_layers(trace, tokens, span))}));
+}
+
+Graph ModelProgram::copy_slot() const {
+  Trace trace("copy_slot");
+  const Tensor places = integer_input(trace, "places", 3);
+  for (const KvCache& cache : cache_states(trace)) {
+    update_cache(trace, cache, packlane::copy_slot(cache, places, slots()));
+  }
+  return build_graph(trace.finish({}));
 }
 
 Graph ModelProgram::head() const {

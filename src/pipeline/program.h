@@ -43,6 +43,8 @@ class ModelProgram {
   [[nodiscard]] Graph decode() const;
   /// (tokens [slots], span with a slot for each row) to logits [slots, vocabulary]
   [[nodiscard]] Graph decode_slots() const;
+  /// (source slot, destination slot, count) to nothing
+  [[nodiscard]] Graph copy_slot() const;
   /// (hidden states..., span) to logits [rows, vocabulary]
   [[nodiscard]] Graph head() const;
 
@@ -50,6 +52,7 @@ class ModelProgram {
 
  private:
   [[nodiscard]] TensorSpec cache_spec(const std::string& type, int64_t context) const;
+  std::vector<KvCache> cache_states(Trace& trace) const;
   Tensor sequence_span(Trace& trace, int64_t rows) const;
   Tensors run_layers(Trace& trace, const Tensor& tokens, const Tensor& span) const;
 

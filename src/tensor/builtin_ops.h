@@ -22,6 +22,8 @@ extern const Op kSplitOp;
 extern const Op kHeadNormOp;
 extern const Op kRotaryOp;
 extern const Op kAttentionOp;
+/// The operands are a key cache, a value cache and the places of `copy_slot`.
+extern const Op kCopySlotOp;
 extern const Op kValidRowsOp;
 extern const Op kLinearOp;
 extern const Op kGatedLinearOp;

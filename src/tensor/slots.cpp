@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "packlane/tensor/ops.h"
 #include "tensor/builtin_ops.h"
-#include "tensor/decoder_ops.h"
 #include "tensor/storage.h"
 
 namespace packlane {
@@ -95,7 +94,44 @@ Tensors attend_row_by_row(const Tensors& operands, const Attributes& attributes)
   return {concat(outputs, 0), single[kKeyCache], single[kValueCache]};
 }
 
+TensorSpecs infer_copy_slot(const TensorSpecs& operands, const Attributes& attributes) {
+  const int64_t slots = attributes.integer("slots");
+  const Shape& shape = operands[0].shape;
+  if (shape.size() != 3 || shape != operands[1].shape || slots < 1 || shape[0] % slots != 0) {
+    fail("caches ", shape, " and ", operands[1].shape, " do not hold ", slots, " slots");
+  }
+  if (operands[2].dtype != DType::kI32 || operands[2].shape != Shape{3}) {
+    fail("the places are i32[3], not ", to_string(operands[2]));
+  }
+  return {operands[0], operands[1]};
+}
+
+/// It copies the whole slot, as the portable attention does for every token.
+Tensors decompose_copy_slot(const Tensors& operands, const Attributes& attributes) {
+  const auto copied = [&](const Tensor& cache) {
+    const auto slot_at = [&](int64_t place) {
+      return CacheSlot(cache, attributes.integer("slots"),
+                       reshape(slice(operands[2], 0, place, place + 1), {}));
+    };
+    return slot_at(1).with(slot_at(0).read());
+  };
+  return {copied(operands[0]), copied(operands[1])};
+}
+
 }  // namespace
+
+const Op kCopySlotOp = {
+    .name = "copy_slot",
+    .infer = infer_copy_slot,
+    .decompose = decompose_copy_slot,
+    .reads_packed = [](const TensorSpecs&, const Attributes&, size_t) { return true; },
+};
+
+KvCache copy_slot(const KvCache& cache, const Tensor& places, int64_t slots) {
+  const Tensors copied =
+      apply_op(kCopySlotOp, {cache.keys, cache.values, places}, {{"slots", slots}});
+  return {copied[0], copied[1]};
+}
 
 int64_t span_size(SpanKind kind, int64_t rows) {
   if (kind == SpanKind::kSlotForEachRow) {

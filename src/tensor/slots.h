@@ -8,6 +8,7 @@
 #pragma once
 
 #include "packlane/tensor/op.h"
+#include "tensor/decoder_ops.h"
 
 namespace packlane {
 
@@ -22,6 +23,10 @@ Tensor row_positions(const Tensor& span, int64_t rows);
 
 /// How many slots the caches among the operands of attention have.
 int64_t slot_count(const TensorSpec& keys, const TensorSpec& cache);
+
+/// `places` is i32 [3]: a source slot, a destination slot and a count. The destination then starts
+/// with that many of the source's positions, and its later ones are undefined.
+KvCache copy_slot(const KvCache& cache, const Tensor& places, int64_t slots);
 
 /// The attention op where its span names slots, in terms of the op on one sequence.
 TensorSpecs infer_slot_attention(const TensorSpecs& operands, const Attributes& attributes);

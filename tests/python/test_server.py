@@ -146,6 +146,21 @@ def test_a_shared_prefix_is_not_computed_again(client, alone):
     assert reply.choices[0].text == alone._start([*shared, 3, 4], 3, GREEDY).text()
 
 
+def test_requests_that_run_together_compute_their_prefix_once(client, batched, alone, monkeypatch):
+    prompts = [[*range(150, 250), 1 + index, 9] for index in range(4)]
+    # The model waits until all are there, so each needs a slot of its own.
+    gate, forward = threading.Event(), batched._slots.forward
+    monkeypatch.setattr(batched._slots, "forward", lambda *call: gate.wait(60) and forward(*call))
+    with ThreadPoolExecutor(len(prompts)) as pool:
+        pending = pool.map(lambda prompt: complete(client, prompt, temperature=0), prompts)
+        wait_until(lambda: health(client)["requests"] == len(prompts))
+        gate.set()
+        replies = list(pending)
+    assert sorted(reply.usage.prompt_tokens_details.cached_tokens for reply in replies) == [0, 100, 100, 100]
+    for prompt, reply in zip(prompts, replies, strict=True):
+        assert reply.choices[0].text == alone._start(prompt, 16, GREEDY).text()
+
+
 def test_a_full_context_ends_the_reply(client, alone):
     reply = complete(client, [5] * (alone.context_length - 2), logit_bias={"97": 100})
     assert (reply.choices[0].text, reply.choices[0].finish_reason) == ("aaa", "length")

@@ -9,8 +9,6 @@ from cli_support import assert_near_llama_cpp, output_of, rms
 import packlane
 from packlane import _core
 from packlane._api import open_bundle
-from packlane._model import Model
-from packlane._slots import Slots
 from tools.embedding_fixtures import write_bert
 from tools.family_cases import FAMILY_CASES
 from tools.generated_models import GeneratedModel, write_model
@@ -27,9 +25,8 @@ def slot_bundle(chat):
 
 
 def load_with_slots(path, **options):
-    bundle = open_bundle(path, options)
-    model = Model(bundle)
-    return model, Slots(model._runtime, bundle.manifest)
+    model = packlane.load(path, **options)
+    return model, model._slots
 
 
 def texts_from(tokens, count):
@@ -61,6 +58,12 @@ def assert_like_single_sequences(slots, single, tokens, tolerance=None):
         tolerance = 0 if _core.find_target("host").tuned_kernels else 0.005
     for slot, position, logits in interleaved_logits(slots, texts):
         assert rms(logits - alone[slot][position]) <= tolerance, (slot, position)
+    for count in (3, 19):
+        slots.forward(0, texts[0][:9], 0)
+        slots.copy(1, 0, count)
+        for slot in (0, 1):
+            logits = slots.forward(slot, texts[1][count : count + 2], count)[0]
+            assert rms(logits - alone[1][count + 1]) <= tolerance, (slot, count)
 
 
 def test_slots_give_the_logits_of_a_module_without_them(chat, chat_bundle, slot_bundle):

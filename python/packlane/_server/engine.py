@@ -56,7 +56,8 @@ class Engine:
     def _run(self) -> None:
         while work := self._next_work():
             if prompts := [(slot, job) for slot, job in work if len(job.tokens) - len(slot.cached) > 1]:
-                self._prefill(*prompts[0])
+                with _failing([prompts[0][1]]):
+                    self._prefill(*prompts[0])
             replies = [(slot, job) for slot, job in work if len(job.tokens) - len(slot.cached) == 1]
             self._decode([(slot, job) for slot, job in replies if not job.is_over])
             del work, prompts, replies
@@ -89,13 +90,22 @@ class Engine:
         self._slots.append(slot)
 
     def _prefill(self, slot: _Slot, job: Job) -> None:
+        self._copy_longest_prefix(slot, job)
         position = len(slot.cached)
         tokens = job.tokens[position : position + self._batch_tokens]
-        with _failing([job]):
-            logits = self._model.forward(slot.index, tokens, position)
-            slot.cached += tokens
-            if len(slot.cached) == len(job.tokens):
-                job.advance(logits[0])
+        logits = self._model.forward(slot.index, tokens, position)
+        slot.cached += tokens
+        if len(slot.cached) == len(job.tokens):
+            job.advance(logits[0])
+
+    def _copy_longest_prefix(self, slot: _Slot, job: Job) -> None:
+        """Only now, not when it is seated, can a job profit from those that came with it."""
+        reusable = {other: job.sequence.reusable(other.cached) for other in self._slots}
+        source = max(reusable, key=reusable.__getitem__)
+        if (count := reusable[source]) > len(slot.cached):
+            self._model.copy(source.index, slot.index, count)
+            job.cached_tokens += count - len(slot.cached)
+            slot.cached = source.cached[:count]
 
     def _decode(self, work: list[tuple[_Slot, Job]]) -> None:
         if not work:
