@@ -7,7 +7,9 @@
 
 #include "kernels/abi.h"
 #include "packlane/passes/passes.h"
+#include "passes/attention_fusion.h"
 #include "passes/expert_fusion.h"
+#include "passes/padding.h"
 #include "tensor/builtin_ops.h"
 #include "tensor/decoder_ops.h"
 #include "tensor/fused_linear.h"
@@ -17,16 +19,16 @@ namespace {
 
 using Linear = LinearOperands<Value>;
 
-class Fusion {
+class LinearFusion {
  public:
-  explicit Fusion(Graph& graph) : graph_(graph) {}
+  explicit LinearFusion(Graph& graph) : graph_(graph) {}
 
   void run() {
     for (const auto rule :
-         {&Fusion::make_linear, &Fusion::fold_scale, &Fusion::fold_bias, &Fusion::fold_split,
-          &Fusion::fold_gate, &Fusion::fold_gelu, &Fusion::fold_post_norm, &Fusion::fold_residual,
-          &Fusion::fold_norm, &Fusion::join_siblings, &Fusion::fold_rotary,
-          &Fusion::fold_head_norms, &Fusion::pass_span_on}) {
+         {&LinearFusion::make_linear, &LinearFusion::fold_scale, &LinearFusion::fold_bias,
+          &LinearFusion::fold_split, &LinearFusion::fold_gate, &LinearFusion::fold_gelu,
+          &LinearFusion::fold_post_norm, &LinearFusion::fold_residual, &LinearFusion::fold_norm,
+          &LinearFusion::join_siblings}) {
       uses_ = graph_.use_counts();
       for (NodeId id = 0; id < graph_.nodes.size(); ++id) {
         (this->*rule)(id);
@@ -250,97 +252,17 @@ class Fusion {
     graph_.replace_uses({id}, {eldest, joined.weights.size() - 1});
   }
 
-  void fold_rotary(NodeId id) {
-    const Node& node = graph_.nodes[id];
-    if (node.op != &kAttentionOp || node.inputs.size() > kSpan + 1) {
-      return;
-    }
-    const Node& queries = producer(node.inputs[kQueries]);
-    const Node& keys = producer(node.inputs[kKeys]);
-    if (queries.op != &kRotaryOp || keys.op != &kRotaryOp ||
-        queries.attributes != keys.attributes || queries.inputs[1] != keys.inputs[1] ||
-        queries.inputs[2] != keys.inputs[2] ||
-        queries.attributes.integer("head_size") != graph_.spec(node.inputs[kKeyCache]).shape[2]) {
-      return;
-    }
-    std::vector<Value> inputs = node.inputs;
-    inputs[kQueries] = queries.inputs[0];
-    inputs[kKeys] = keys.inputs[0];
-    inputs.insert(inputs.end(), {keys.inputs[1], keys.inputs[2]});
-    Attributes attributes = node.attributes;
-    attributes.emplace("pairs_halves", keys.attributes.at("pairs_halves"));
-    graph_.replace(id, kAttentionOp, std::move(inputs), std::move(attributes));
-  }
-
-  void fold_head_norms(NodeId id) {
-    const Node& node = graph_.nodes[id];
-    if (node.op != &kAttentionOp || node.attributes.contains("epsilon")) {
-      return;
-    }
-    const Node& queries = producer(node.inputs[kQueries]);
-    const Node& keys = producer(node.inputs[kKeys]);
-    const Shape head = {graph_.spec(node.inputs[kKeyCache]).shape[2]};
-    if (queries.op != &kHeadNormOp || keys.op != &kHeadNormOp ||
-        queries.attributes != keys.attributes || graph_.spec(queries.inputs[1]).shape != head ||
-        graph_.spec(keys.inputs[1]).shape != head) {
-      return;
-    }
-    std::vector<Value> inputs = node.inputs;
-    inputs[kQueries] = queries.inputs[0];
-    inputs[kKeys] = keys.inputs[0];
-    inputs.insert(inputs.end(), {queries.inputs[1], keys.inputs[1]});
-    Attributes attributes = node.attributes;
-    attributes.emplace("epsilon", keys.attributes.at("epsilon"));
-    graph_.replace(id, kAttentionOp, std::move(inputs), std::move(attributes));
-  }
-
-  /// Follows padded rows through the ops that work row by row, and hands the span to those whose
-  /// kernels can skip the padding.
-  void pass_span_on(NodeId id) {
-    const Node node = graph_.nodes[id];
-    if (node.op == &kValidRowsOp) {
-      spans_[node.inputs[0].node] = node.inputs[1];
-      graph_.replace_uses({id}, node.inputs[0]);
-    } else if (node.op == &kAttentionOp) {
-      spans_[id] = node.inputs[kSpan];
-    } else if (node.op == &kGatherOp && node.inputs.size() == 2) {
-      if (inherit_span(id, node.inputs[1])) {
-        graph_.replace(id, kGatherOp, {node.inputs[0], node.inputs[1], spans_[id]});
-      }
-    } else if (is_linear(id)) {
-      if (inherit_span(id, node.inputs[0])) {
-        Linear linear = parse(id);
-        linear.span = spans_[id];
-        rewrite(id, *node.op, linear);
-      }
-    } else if (std::ranges::count(row_wise_ops_, node.op) > 0) {
-      inherit_span(id, node.inputs[0]);
-    }
-  }
-
-  bool inherit_span(NodeId id, Value source) {
-    const Shape& shape = graph_.spec({id}).shape;
-    if (!spans_.contains(source.node) || shape.size() != 2 || graph_.spec(source).rank() == 0 ||
-        graph_.spec(source).shape[0] != shape[0]) {
-      return false;
-    }
-    spans_[id] = spans_[source.node];
-    return true;
-  }
-
   Graph& graph_;
   std::vector<size_t> uses_;
   std::map<std::tuple<Value, std::optional<Value>, std::optional<Value>, double>, NodeId> eldest_;
-  std::map<NodeId, Value> spans_;
-  std::vector<const Op*> row_wise_ops_ = {&kAddOp,      &kMultiplyOp, &kSiluOp,
-                                          &kGeluTanhOp, &kRmsNormOp,  &kLayerNormOp,
-                                          &kHeadNormOp, &kSplitOp,    &kRotaryOp};
 };
 
 }  // namespace
 
 void LLMFusionPass::run(Graph& graph) const {
-  Fusion(graph).run();
+  LinearFusion(graph).run();
+  fuse_attention(graph);
+  pass_spans_on(graph);
   fuse_experts(graph);
 }
 
