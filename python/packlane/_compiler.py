@@ -14,7 +14,7 @@ from ._files import replace_folder, staging_folder
 from ._manifest import FORMAT_VERSION, MANIFEST, read_manifest
 from ._options import CompileOptions, core_options, runtime_of
 from ._source import source_hash
-from ._vocabulary import build_tokenizer, has_vocabulary
+from ._vocabulary import build_tokenizer, missing_vocabulary
 
 
 def compile_bundle(source: Path, output: Path, options: CompileOptions, *, with_vmfb: bool = True) -> None:
@@ -86,11 +86,10 @@ def write_bundle(
 
 def _write_tokenizer(file: _core.GgufFile, source: Path, folder: Path) -> dict[str, Any]:
     """The text settings, or why there are none. Logits and the module need no tokenizer."""
-    metadata = file.metadata()
-    if not has_vocabulary(metadata):
-        return {"refusal": f"{source}: the model has no tokenizer"}
+    if refusal := missing_vocabulary(file.metadata(longest=0), str(source)):
+        return {"refusal": refusal}
     try:
-        tokenizer_json, settings = build_tokenizer(metadata, str(source))
+        tokenizer_json, settings = build_tokenizer(file.metadata(), str(source))
     except PacklaneError as error:
         _progress.note(f"note: the bundle takes only token ids, not text: {error}")
         return {"refusal": str(error)}

@@ -10,6 +10,6 @@ _TOKENIZER_BYTES_PER_TOKEN = 560
 
 def plan(file: _core.GgufFile, options: CompileOptions) -> _core.MemoryPlan:
     result = _core.plan_memory(file, core_options(options))
-    tokens = len(file.metadata().get("tokenizer.ggml.tokens", ()))
+    tokens = file.element_count("tokenizer.ggml.tokens")
     result.runtime_bytes = _PYTHON_AND_IREE_BYTES + tokens * _TOKENIZER_BYTES_PER_TOKEN
     return result

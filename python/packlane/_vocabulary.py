@@ -14,7 +14,7 @@ from ._token_table import RAW_BYTE, SPECIAL_TYPES, STOP_SPELLINGS, TOKENS_KEY, S
 from ._tokenizer import TextSettings
 from ._wordpiece import wordpiece
 
-__all__ = ["NFC_KEY", "STOP_SPELLINGS", "build_tokenizer", "has_vocabulary"]
+__all__ = ["NFC_KEY", "STOP_SPELLINGS", "build_tokenizer", "missing_vocabulary"]
 
 _MODEL = "tokenizer.ggml.model"
 _SCHEMES: dict[str, Callable[[TokenTable], Scheme]] = {
@@ -24,8 +24,10 @@ _SCHEMES: dict[str, Callable[[TokenTable], Scheme]] = {
 }
 
 
-def has_vocabulary(metadata: Mapping[str, Any]) -> bool:
-    return metadata.get(_MODEL) not in (None, "none", "no_vocab")
+def missing_vocabulary(metadata: Mapping[str, Any], source: str) -> str | None:
+    """The error for a model without one. It reads no array."""
+    is_missing = metadata.get(_MODEL) in (None, "none", "no_vocab")
+    return f"{source}: the model has no tokenizer" if is_missing else None
 
 
 def build_tokenizer(metadata: Mapping[str, Any], source: str) -> tuple[str, TextSettings]:

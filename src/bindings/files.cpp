@@ -31,10 +31,31 @@ std::vector<std::filesystem::path> paths_of(const GgufFile& file) {
   return {file.paths().begin(), file.paths().end()};
 }
 
-nb::dict metadata_of(const GgufFile& file) {
+/// With those of the arrays in it. A single value has none.
+size_t count_elements(const MetadataValue& value) {
+  return std::visit(
+      []<class T>(const T& held) -> size_t {
+        if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string>) {
+          return 0;
+        } else {
+          size_t count = held.size();
+          if constexpr (std::is_same_v<T, std::vector<MetadataArray>>) {
+            for (const MetadataArray& inner : held) {
+              count += count_elements(inner.elements);
+            }
+          }
+          return count;
+        }
+      },
+      value);
+}
+
+/// An array of more than `longest` elements is only described.
+nb::dict metadata_of(const GgufFile& file, std::optional<size_t> longest) {
   nb::dict metadata;
   for (const auto& [key, value] : file.metadata()) {
-    metadata[to_python(key)] = any_to_python(value);
+    const bool is_long = longest && count_elements(value) > *longest;
+    metadata[to_python(key)] = is_long ? to_python(describe(value)) : any_to_python(value);
   }
   return metadata;
 }
@@ -56,7 +77,12 @@ void bind_files(nb::module_& module) {
              new (self) GgufFile(path.string());
            })
       .def_prop_ro("paths", paths_of)
-      .def("metadata", metadata_of)
+      .def("metadata", metadata_of, nb::arg("longest") = nb::none())
+      .def("element_count",
+           [](const GgufFile& file, std::string_view key) {
+             const auto entry = file.metadata().find(key);
+             return entry == file.metadata().end() ? 0 : count_elements(entry->second);
+           })
       .def("tensors", tensors_of)
       .def("decoded_bytes", [](const GgufFile& file, const std::string& name) {
         const std::vector<float> values = load_weight(file, name).to_floats();

@@ -124,7 +124,10 @@ def test_large_integers_and_nested_arrays_reach_python(tmp_path):
     writer.add_key_value("hashes", [1, 2**64 - 1], gguf.GGUFValueType.ARRAY, gguf.GGUFValueType.UINT64)
     writer.add_array("nested", [[1, 2], ["a"], [[0.5]]])
     finish(writer)
-    metadata = _core.GgufFile(tmp_path / "keys.gguf").metadata()
+    file = _core.GgufFile(tmp_path / "keys.gguf")
+    assert (file.element_count("hashes"), file.element_count("absent")) == (2, 0)
+    assert file.metadata(longest=3) == file.metadata() | {"nested": "an array of 3"}
+    metadata = file.metadata()
     assert metadata["hashes"] == [1, 2**64 - 1]
     assert metadata["nested"] == [[1, 2], ["a"], [[0.5]]]
 

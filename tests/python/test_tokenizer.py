@@ -19,7 +19,7 @@ from tokenizer_support import (
 from packlane import Sampling, _byte_level, _core, _pretokenizers
 from packlane._errors import PacklaneError
 from packlane._tokenizer import TextSettings, Tokenizer
-from packlane._vocabulary import build_tokenizer, has_vocabulary
+from packlane._vocabulary import build_tokenizer, missing_vocabulary
 from tools import check_tokenizers
 
 MANIFEST = Path("manifest.json")
@@ -317,9 +317,10 @@ def test_an_id_beyond_the_vocabulary_prints_nothing():
     assert list(load(byte_level()).stream([], [100_000])) == []
 
 
-def test_has_vocabulary():
-    assert has_vocabulary(byte_level())
-    assert not any(has_vocabulary(byte_level(model=model)) for model in (None, "none", "no_vocab"))
+def test_a_missing_vocabulary_is_named():
+    assert missing_vocabulary(byte_level(), "a.gguf") is None
+    for model in (None, "none", "no_vocab"):
+        assert missing_vocabulary(byte_level(model=model), "a.gguf") == "a.gguf: the model has no tokenizer"
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def inspect(
         tensors = manifest["tensors"]
     else:
         file = _core.GgufFile(path)
-        facts = {key: _summary(value) for key, value in file.metadata().items()}
+        facts = file.metadata(longest=16)
         tensors = file.tensors()
     if as_json:
         print(json.dumps({"metadata": facts, "tensors": tensors}, indent=2))
@@ -67,12 +67,6 @@ def inspect(
     )
     print()
     print_table(["encoding", "tensors", "size"], _totals(tensors, lambda tensor: (tensor["encoding"],)))
-
-
-def _summary(value: Any) -> Any:
-    if isinstance(value, list) and len(value) > 16:
-        return f"an array of {len(value)}"
-    return value
 
 
 def _tensor_row(name: str, tensor: Mapping[str, Any]) -> list[object]:

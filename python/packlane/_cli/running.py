@@ -142,7 +142,7 @@ def tokenize(
     ] = False,
 ) -> None:
     """Print the token ids of a text as a JSON list."""
-    from .._vocabulary import build_tokenizer
+    from .._vocabulary import build_tokenizer, missing_vocabulary
 
     text = flags.given_text(prompt, file)
     if text is None:
@@ -151,5 +151,8 @@ def tokenize(
     if path.is_dir():
         tokenizer = Bundle(path).load_tokenizer()
     else:
-        tokenizer = Tokenizer(*build_tokenizer(_core.GgufFile(path).metadata(), str(path)))
+        source = _core.GgufFile(path)
+        if refusal := missing_vocabulary(source.metadata(longest=0), str(path)):
+            raise PacklaneError(refusal)
+        tokenizer = Tokenizer(*build_tokenizer(source.metadata(), str(path)))
     print(json.dumps(tokenizer.encode(text, add_bos=not no_bos, parse_special=not no_parse_special)))
