@@ -1,6 +1,7 @@
 """Fetches one pinned llama.cpp and builds it for this CPU, once."""
 
 import fcntl
+import functools
 import hashlib
 import os
 import re
@@ -9,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Sequence
 from pathlib import Path
 
 from packlane import _progress
@@ -26,7 +28,6 @@ _PACKAGE_SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e
 _PROGRAMS = ("llama-bench", "llama-quantize", "llama-perplexity", "llama-completion")
 _CMAKE_OPTIONS = (
     "-DCMAKE_BUILD_TYPE=Release",
-    "-DGGML_NATIVE=ON",
     "-DLLAMA_CURL=OFF",
     "-DLLAMA_OPENSSL=OFF",
     "-DLLAMA_BUILD_TESTS=OFF",
@@ -35,6 +36,8 @@ _CMAKE_OPTIONS = (
     "-DLLAMA_BUILD_APP=OFF",
     "-DLLAMA_BUILD_UI=OFF",
 )
+# The options that hold llama.cpp to the instructions of each of these targets.
+LESSER_TARGETS = {"x86-64-v3": (), "x86-64-v3-vnni": ("-DGGML_AVX_VNNI=ON",)}
 _LOGITS_SOURCE = Path(__file__).with_name("llama_logits.cpp")
 
 
@@ -53,9 +56,18 @@ def programs() -> Path:
         if not (root / "complete").exists():
             if not (root / "source").exists():
                 _download(root / "source")
-            _build(root / "source", root / "build")
+            _build(root / "build", ["-DGGML_NATIVE=ON"], _PROGRAMS)
             (root / "complete").touch()
     return root / "build" / "bin"
+
+
+@functools.cache
+def cpu_back_end(target: str) -> Path:
+    """A folder of ggml's libraries for one of `LESSER_TARGETS`, to load in place of the native ones."""
+    programs()
+    build = folder() / f"build-{target}"
+    _build(build, ["-DGGML_NATIVE=OFF", *LESSER_TARGETS[target]], ["ggml-cpu"])
+    return build / "bin"
 
 
 def logits_program() -> Path:
@@ -97,13 +109,13 @@ def _find_build_tool(name: str) -> str:
     raise PacklaneError(f"building llama.cpp needs {name}: pip install {name}")
 
 
-def _build(source: Path, build: Path) -> None:
+def _build(build: Path, options: Sequence[str], goals: Sequence[str]) -> None:
     cmake, ninja = _find_build_tool("cmake"), _find_build_tool("ninja")
     with _progress.step("Configuring llama.cpp"):
         generator = ["-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={ninja}"]
-        output_of([cmake, "-S", source, "-B", build, *generator, *_CMAKE_OPTIONS])
+        output_of([cmake, "-S", folder() / "source", "-B", build, *generator, *_CMAKE_OPTIONS, *options])
     with _progress.step("Building llama.cpp (once, takes minutes)") as report:
-        _run_ninja([ninja, "-C", build, *_PROGRAMS], report)
+        _run_ninja([ninja, "-C", build, *goals], report)
 
 
 def _run_ninja(command: Command, report: _progress.Report) -> None:

@@ -25,6 +25,7 @@ class Workload:
     prompt_tokens: int
     generated_tokens: int
     repetitions: int
+    target: str = "host"
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,14 @@ class Comparison:
         )
 
 
-def measure_limits(threads: int) -> Limits:
-    limits = json.loads(output_of([_BENCH_KERNELS, "--limits", "--threads", threads]))
+def measure_limits(workload: Workload) -> Limits:
+    settings = [
+        "--threads",
+        str(workload.threads),
+        "--set",
+        _core.find_target(workload.target).instruction_set,
+    ]
+    limits = json.loads(output_of([_BENCH_KERNELS, "--limits", *settings]))
     return Limits(limits["read_gb_per_second"], limits["peak_int8_gops"])
 
 
@@ -77,7 +84,7 @@ def compare(workload: Workload, rounds: int) -> list[Comparison]:
     limits = []
     with _progress.step(f"Timing {workload.model.stem} (threads {workload.threads}, depth {workload.depth})"):
         for _ in range(rounds):
-            limits.append(measure_limits(workload.threads))
+            limits.append(measure_limits(workload))
             for contender in contenders:
                 for test, speed in _run(contender, workload).items():
                     speeds[test][contender].append(speed)
@@ -106,6 +113,8 @@ def _has_a_chance(setting: str, speeds: dict[str, dict[str, list[float]]]) -> bo
 def packlane_speeds(workload: Workload) -> dict[str, float]:
     sizes = ["-p", workload.prompt_tokens, "-n", workload.generated_tokens, "-d", workload.depth]
     settings = ["-t", workload.threads, "-r", workload.repetitions, "-o", "json"]
+    if workload.target != "host":
+        settings += ["--target", workload.target]
     rows = json.loads(output_of([*PACKLANE, "bench", "-m", workload.model, *map(str, sizes + settings)]))
     return _by_test(rows, workload.depth)
 

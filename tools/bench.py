@@ -10,6 +10,7 @@ from pathlib import Path
 
 from packlane import _core, _progress
 from tools import _chart, _cpu, _markdown, _whole_runs, benchmark_models, llama_cpp
+from tools._llama_cpp_build import LESSER_TARGETS
 from tools._portable import compare_with_f32
 from tools._process import run_tool
 from tools._speed import Comparison, Workload, compare
@@ -115,12 +116,13 @@ def _megabytes(size: int) -> str:
     return f"{size / 1e6:.0f}"
 
 
-def _conditions(rounds: int, repetitions: int) -> str:
+def _conditions(target: str, rounds: int, repetitions: int) -> str:
+    build = "native build" if target == "host" else "built for the same instructions"
     versions = [importlib.metadata.version(package) for package in ("packlane", "iree-base-runtime")]
     return (
-        f"- CPU: {_cpu.name()}, {os.cpu_count()} logical cores, target {_core.find_target('host').name}\n"
+        f"- CPU: {_cpu.name()}, {os.cpu_count()} logical cores, target {_core.find_target(target).name}\n"
         f"- Packlane {versions[0]} on IREE {versions[1]}\n"
-        f"- llama.cpp {llama_cpp.VERSION}, native build, the faster of flash attention on and off\n"
+        f"- llama.cpp {llama_cpp.VERSION}, {build}, the faster of flash attention on and off\n"
         f"- Median (lowest to highest) of {rounds} rounds; a round's speed is the mean of {repetitions} runs"
     )
 
@@ -151,7 +153,16 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("--rounds", type=positive, default=3, help="default: %(default)s")
     parser.add_argument("-r", "--repetitions", type=positive, default=1, help="a round; default: %(default)s")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the first table's ratios")
-    return parser.parse_args()
+    parser.add_argument(
+        "--target",
+        choices=["host", *LESSER_TARGETS],
+        default="host",
+        help="hold both programs to these instructions; for the parts speed and depth",
+    )
+    options = parser.parse_args()
+    if options.target != "host" and not {*options.parts} <= {"speed", "depth"}:
+        parser.error("--target needs --parts speed, depth or both")
+    return options
 
 
 def main() -> None:
@@ -165,12 +176,12 @@ def main() -> None:
 
     def race(chosen: list[Path], threads: int, depth: int) -> list[Comparison]:
         sizes = options.prompt_tokens, options.generated_tokens, options.repetitions
-        workloads = [Workload(model, threads, depth, *sizes) for model in chosen]
+        workloads = [Workload(model, threads, depth, *sizes, options.target) for model in chosen]
         comparisons = [one for workload in workloads for one in compare(workload, options.rounds)]
         show(_speed_table(comparisons))
         return comparisons
 
-    show(_conditions(options.rounds, options.repetitions))
+    show(_conditions(options.target, options.rounds, options.repetitions))
     if "speed" in options.parts:
         first, *_ = [race(models, threads, 0) for threads in options.threads]
         if options.chart:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,8 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packlane._files import whole_file
-from tools._llama_cpp_build import COMMIT, PACKAGE, PACKAGE_VERSION, folder, logits_program, programs
-from tools._process import output_of, run_tool
+from tools._llama_cpp_build import (
+    COMMIT,
+    PACKAGE,
+    PACKAGE_VERSION,
+    cpu_back_end,
+    folder,
+    logits_program,
+    programs,
+)
+from tools._process import Command, output_of, run_tool
 
 VERSION = f"{COMMIT} (from {PACKAGE} {PACKAGE_VERSION})"
 
@@ -44,13 +53,14 @@ def bench(
     threads: int = 2,
     repetitions: int = 5,
     flash_attention: bool = True,
+    target: str = "host",
 ) -> list[dict[str, Any]]:
     """llama-bench's rows, which have `n_prompt`, `n_gen`, `avg_ts` and `stddev_ts`."""
     workload = ["-p", str(prompt_tokens), "-n", str(generated_tokens), "-d", str(depth)]
     settings = ["-t", str(threads), "-r", str(repetitions), "-fa", "on" if flash_attention else "off"]
-    return list(
-        json.loads(output_of([build() / "llama-bench", "-m", model, *workload, *settings, "-o", "json"]))
-    )
+    libraries = {} if target == "host" else {"LD_LIBRARY_PATH": str(cpu_back_end(target))}
+    command: Command = [build() / "llama-bench", "-m", model, *workload, *settings, "-o", "json"]
+    return list(json.loads(output_of(command, environment=os.environ | libraries)))
 
 
 def logits(

@@ -98,6 +98,7 @@ class Target:
     name: str
     tuned_kernels: bool
     device: str
+    instruction_set: str
     order: str
     iree_flags: list[str]
     def tuned(self) -> Target: ...

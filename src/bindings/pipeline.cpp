@@ -127,6 +127,7 @@ void bind_compiler(nb::module_& module) {
       .def_ro("name", &Target::name)
       .def_ro("tuned_kernels", &Target::tuned_kernels)
       .def_ro("device", &Target::device)
+      .def_ro("instruction_set", &Target::instruction_set)
       .def_prop_ro("order",
                    [](const Target& target) {
                      return target.feed_order.value_or(BlockOrder::row_major()).name();
