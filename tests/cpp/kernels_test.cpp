@@ -149,6 +149,30 @@ TEST(a_post_norm_adds_its_residual_and_leaves_padding_rows_alone) {
   });
 }
 
+TEST(a_slot_is_copied_in_whole_steps_and_the_rest_of_the_cache_stays) {
+  for_each_instruction_set([](const KernelLibrary& library) {
+    // Slots, heads, positions, and the elements of a vector.
+    const Tensor before = RandomTensors(10).floats({3, 5, 48, 2});
+    const auto copied = [&](const std::vector<int32_t>& places) {
+      std::vector<float> cache = before.to_floats();
+      for (size_t group = 0; group < 2; ++group) {
+        library.find<kernels::CopySlot>("copy_slot")(reinterpret_cast<uint8_t*>(cache.data()),
+                                                     places.data(), 3, 5, 48, 2 * sizeof(float),
+                                                     group, 2);
+      }
+      return cache;
+    };
+    const Tensor last = slice(before, 0, 2, 3);
+    const Tensor others = slice(before, 0, 1, 3);
+    const Tensor mixed =
+        concat({slice(last, 2, 0, 32), slice(slice(before, 0, 0, 1), 2, 32, 48)}, 2);
+    CHECK_EQ(copied({2, 0, 17}), concat({mixed, others}, 0).to_floats());
+    CHECK_EQ(copied({1, 1, 17}), before.to_floats());
+    // Places outside the cache are moved to its edge.
+    CHECK_EQ(copied({7, -1, 1000}), concat({last, others}, 0).to_floats());
+  });
+}
+
 TEST(a_gate_far_from_zero_stays_finite) {
   for_each_tuned_format([](const FormatKernels& tuned) {
     RandomTensors random(3);
