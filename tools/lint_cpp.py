@@ -1,7 +1,7 @@
 """Runs clang-tidy over all C++: `python -m tools.lint_cpp BUILD_FOLDER [WORD]`.
 
 Nearly all of its time goes to the standard headers, so it is given few, large units: the build's
-unity files, the tests, and one unit made here of all kernels. WORD picks units by their path.
+unity files, the tests, and units made here of the kernels. WORD picks units by their path.
 """
 
 import json
@@ -17,6 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 OUR_FILES = "/(include/packlane|src/[a-z_]+|tests/cpp|tests/fuzz|tools/bench_kernels|examples)/"
 KERNEL_FLAGS = ["-std=c++20", "-march=x86-64-v3", "-ffreestanding", f"-I{ROOT / 'src'}"]
+AVX512_FLAGS = [*KERNEL_FLAGS, "-march=x86-64-v4", "-mavx512vnni", "-mavx512vbmi"]
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ def units_of(build: Path) -> list[Unit]:
     if all(source.exists() for source in kernels):
         kernels += sorted(ROOT.glob("src/kernels/*.cpp"))
         units.append(joined(build / "lint" / "kernels.cpp", kernels, KERNEL_FLAGS))
+        # Between them these two reach the code that only AVX-512 has.
+        wide = [source for source in kernels if source.stem in ("iq4_xs", "iq2_xs")]
+        units.append(joined(build / "lint" / "wide_kernels.cpp", wide, AVX512_FLAGS))
 
     public_flags = ["-std=c++20", f"-I{ROOT / 'include'}"]
     fuzzer_flags = [*public_flags, f"-I{ROOT / 'src'}"]

@@ -26,7 +26,10 @@ struct ByteSteps {
   using Activations = ByteActivations;
   static constexpr size_t kGroupSteps = kGroupVectors;
 
-  PACKLANE_INLINE static Words weights_for(const Words* codes, size_t step) { return codes[step]; }
+  template <class Codes>
+  PACKLANE_INLINE static Codes weights_for(const Codes* codes, size_t step) {
+    return codes[step];
+  }
 
   PACKLANE_INLINE static const void* activations_for(const Activations& x, size_t step) {
     return x.codes + 4 * step;

@@ -40,9 +40,14 @@ inline constexpr NibbleTable kShiftedTernaryCodes = make_table<uint8_t, 16>(
     [](size_t i) { return 9 + 8 * codebooks::kIq1.levels[i % 8] + (i < 8 ? 1 : -1); });
 using ShiftedTernaryCodebook = FlaggedCodebook<codebooks::kIq1, kShiftedTernaryCodes>;
 
+PACKLANE_INLINE Words shorts_at(TileBlock block, size_t offset) {
+  return load_shorts(block.at(offset));
+}
+
 /// 32 nibbles in 16 bytes, whose halves lie 16 apart.
-PACKLANE_INLINE void look_up_split_nibbles(const NibbleTable& table, TileBlock block, size_t offset,
-                                           Words (&codes)[kGroupVectors]) {
+template <class Block, class Codes>
+PACKLANE_INLINE void look_up_split_nibbles(const NibbleTable& table, Block block, size_t offset,
+                                           Codes (&codes)[kGroupVectors]) {
   PACKLANE_UNROLL
   for (size_t j = 0; j < kGroupVectors; ++j) {
     codes[j] = look_up_nibbles(table, block.word(offset + j % 4 * 4) >> (j / 4 * 4));

@@ -54,6 +54,12 @@ PACKLANE_INLINE Words look_up_nibbles(const NibbleTable& table, Words value) {
       _mm256_maskz_permutexvar_epi8(kAllBytes, native(value), in_both_halves(table)));
 }
 
+PACKLANE_INLINE WideWords look_up_nibbles(const NibbleTable& table, WideWords value) {
+  const __m512i items = _mm512_maskz_broadcast_i32x4(kAllLanes, load<__m128i>(table.items));
+  return bits_as<WideWords>(
+      _mm512_maskz_permutexvar_epi8(kAllWideBytes, bits_as<__m512i>(value), items));
+}
+
 PACKLANE_INLINE Words spread_fields(Words value, size_t first, size_t bits) {
   const __m256i windows = _mm256_maskz_multishift_epi64_epi8(
       kAllBytes, _mm256_set1_epi64x(window_starts(first, bits)), native(value));

@@ -3,7 +3,11 @@
 
 #include "kernels/packed_matmul.h"
 #include "kernels/packed_matvec.h"
+
+#ifdef __AVX512F__
 #include "kernels/packed_quad.h"
+#include "kernels/paired_matvec.h"
+#endif
 
 namespace packlane::kernels {
 
@@ -28,20 +32,27 @@ struct PackedKernels {
 
   static void matvec(const uint8_t* weight, const void* activations, size_t columns,
                      const Output& output, Range rows) {
-    packed_matvec(Weight(weight, output.rows, columns),
-                  static_cast<const ByteActivations*>(activations), output, rows);
+    const Weight tiled(weight, output.rows, columns);
+    const auto* x = static_cast<const ByteActivations*>(activations);
+#ifdef __AVX512F__
+    if constexpr (UnpacksPairs<Format>) {
+      paired_matvec(tiled, x, output, rows);
+      return;
+    }
+#endif
+    packed_matvec(tiled, x, output, rows);
   }
 
   static void multiply_panel(const uint8_t* weight, const void* activations, size_t columns,
                              Range tokens, const Output& output, size_t row) {
     const Weight tiled(weight, output.rows, columns);
     const auto* x = static_cast<const BatchActivations*>(activations);
-    if constexpr (kWideLanes == 2 * kLanes) {
-      if (tokens.last - tokens.first <= PackedQuad<Format>::kMaxTokens) {
-        PackedQuad<Format>::run(tiled, x, tokens, output, row);
-        return;
-      }
+#ifdef __AVX512F__
+    if (tokens.last - tokens.first <= PackedQuad<Format>::kMaxTokens) {
+      PackedQuad<Format>::run(tiled, x, tokens, output, row);
+      return;
     }
+#endif
     PackedMatmul<Format>::run(tiled, x, tokens, output, row);
   }
 

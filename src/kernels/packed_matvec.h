@@ -12,14 +12,26 @@ inline constexpr size_t kNearBytes = 1024;
 /// A group that is still in registers, as `add_group` reads it.
 template <class Group, class Form>
 struct FreshGroup {
-  PACKLANE_INLINE Words codes(size_t /*vector*/, size_t step) const {
+  PACKLANE_INLINE auto codes(size_t /*vector*/, size_t step) const {
     return Form::weights_for(group.codes, step);
   }
-  PACKLANE_INLINE Floats scale(size_t /*vector*/, size_t part) const { return group.scale[part]; }
-  PACKLANE_INLINE Floats offset(size_t /*vector*/, size_t part) const { return group.offset[part]; }
+  PACKLANE_INLINE auto scale(size_t /*vector*/, size_t part) const { return group.scale[part]; }
+  PACKLANE_INLINE auto offset(size_t /*vector*/, size_t part) const { return group.offset[part]; }
 
   const Group& group;
 };
+
+/// Fetches the lines ahead of one group's part of a block.
+template <class Weight>
+PACKLANE_INLINE void fetch_ahead_of(const uint8_t* block, size_t group) {
+  constexpr size_t kBlockLines = divide_up(Weight::kTileBlockBytes, kCacheLine);
+  const Range lines = share(kBlockLines, 1, group, Weight::kBlockGroups);
+  PACKLANE_UNROLL
+  for (size_t line = lines.first; line < lines.last; ++line) {
+    __builtin_prefetch(block + kFarBytes + line * kCacheLine, 0, 2);
+    __builtin_prefetch(block + kNearBytes + line * kCacheLine);
+  }
+}
 
 template <class Format>
 void packed_matvec(const TiledWeight<Format>& weight, const ByteActivations* activations,
@@ -27,7 +39,6 @@ void packed_matvec(const TiledWeight<Format>& weight, const ByteActivations* act
   using Group = typename Format::Group;
   using Form = MatvecForm<Group>;
   using Weight = TiledWeight<Format>;
-  constexpr size_t kBlockLines = divide_up(Weight::kTileBlockBytes, kCacheLine);
   const uint8_t* bytes = weight.tile(rows.first / kTileRows);
   for (size_t row = rows.first; row < rows.last; row += kTileRows) {
     const ByteActivations* x = activations;
@@ -36,12 +47,7 @@ void packed_matvec(const TiledWeight<Format>& weight, const ByteActivations* act
          bytes += Weight::kTileBlockBytes) {
       PACKLANE_UNROLL
       for (size_t group = 0; group < Weight::kBlockGroups; ++group) {
-        const Range lines = share(kBlockLines, 1, group, Weight::kBlockGroups);
-        PACKLANE_UNROLL
-        for (size_t line = lines.first; line < lines.last; ++line) {
-          __builtin_prefetch(bytes + kFarBytes + line * kCacheLine, 0, 2);
-          __builtin_prefetch(bytes + kNearBytes + line * kCacheLine);
-        }
+        fetch_ahead_of<Weight>(bytes, group);
         add_group<Group, Form, 1, 1>(FreshGroup<Group, Form>{weight.unpack(bytes, group)}, x++,
                                      totals);
         keep_in_register(totals[0]);

@@ -4,29 +4,12 @@
 #pragma once
 
 #include "kernels/packed_matmul.h"
+#include "kernels/tile_pair.h"
 
 namespace packlane::kernels {
 
-/// The same group of two tiles, as `add_group` reads it.
-template <class Group>
-struct FreshGroupPair {
-  PACKLANE_INLINE WideWords codes(size_t /*vector*/, size_t step) const {
-    return side_by_side(low.codes[step], high.codes[step]);
-  }
-  PACKLANE_INLINE WideFloats scale(size_t /*vector*/, size_t part) const {
-    return side_by_side(low.scale[part], high.scale[part]);
-  }
-  PACKLANE_INLINE WideFloats offset(size_t /*vector*/, size_t part) const {
-    return side_by_side(low.offset[part], high.offset[part]);
-  }
-
-  const Group& low;
-  const Group& high;
-};
-
 template <class Format>
 class PackedQuad {
-  using Group = typename Format::Group;
   using Weight = TiledWeight<Format>;
 
  public:
@@ -66,10 +49,7 @@ class PackedQuad {
         for (size_t line = lines.first; line < lines.last; ++line) {
           __builtin_prefetch(ahead + 2 * block + line * kCacheLine, 0, 2);
         }
-        add_group<Group, MatvecForm<Group>, kQuadTokens, 1>(
-            FreshGroupPair<Group>{weight.unpack(low + block, group),
-                                  weight.unpack(high + block, group)},
-            x, totals);
+        add_pair(weight, low + block, high + block, group, x, totals);
         PACKLANE_UNROLL
         for (WideFloats& total : totals) {
           keep_in_register(total);

@@ -20,7 +20,8 @@ PACKLANE_INLINE Ints signed_byte(Words value, size_t index) {
   return bits_as<Ints>(value << (24 - 8 * index)) >> 24;
 }
 
-PACKLANE_INLINE Words unsigned_byte(Words value, size_t index) {
+template <class Vector>
+PACKLANE_INLINE Vector unsigned_byte(Vector value, size_t index) {
   return (value >> (8 * index)) & 0xffU;
 }
 

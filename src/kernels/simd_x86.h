@@ -163,8 +163,34 @@ PACKLANE_INLINE WideWords side_by_side(Words low, Words high) {
       _mm512_maskz_inserti32x8(kAllLanes, _mm512_castsi256_si512(native(low)), native(high), 1));
 }
 
+PACKLANE_INLINE Floats lower_half(WideFloats value) {
+  return _mm512_extractf32x8_ps(value, 0);
+}
+
+PACKLANE_INLINE Floats upper_half(WideFloats value) {
+  return _mm512_extractf32x8_ps(value, 1);
+}
+
 PACKLANE_INLINE WideFloats to_floats(WideInts value) {
   return __builtin_convertvector(value, WideFloats);
+}
+
+PACKLANE_INLINE WideFloats to_floats(WideWords value) {
+  return to_floats(bits_as<WideInts>(value));
+}
+
+PACKLANE_INLINE WideInts signed_byte(WideWords value, size_t index) {
+  return bits_as<WideInts>(value << (24 - 8 * index)) >> 24;
+}
+
+PACKLANE_INLINE WideWords bits_to_masks(WideWords value, size_t first) {
+  const WideWords source = WideWords{0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12} +
+                           static_cast<uint32_t>(first / 8);
+  const __m512i spread =
+      _mm512_shuffle_epi8(bits_as<__m512i>(value), bits_as<__m512i>(source * 0x01010101U));
+  const WideWords bits = WideWords{} + (0x08040201U << (first % 8));
+  return bits_as<WideWords>(
+      _mm512_movm_epi8(_mm512_test_epi8_mask(spread, bits_as<__m512i>(bits))));
 }
 
 PACKLANE_INLINE WideFloats multiply_add(WideFloats a, WideFloats b, WideFloats c) {
@@ -180,12 +206,11 @@ PACKLANE_INLINE WideFloats minimum(WideFloats a, WideFloats b) {
 }
 
 PACKLANE_INLINE float sum_of_lanes(WideFloats value) {
-  return sum_of_lanes(_mm512_extractf32x8_ps(value, 0) + _mm512_extractf32x8_ps(value, 1));
+  return sum_of_lanes(lower_half(value) + upper_half(value));
 }
 
 PACKLANE_INLINE float maximum_of_lanes(WideFloats value) {
-  return maximum_of_lanes(
-      maximum(_mm512_extractf32x8_ps(value, 0), _mm512_extractf32x8_ps(value, 1)));
+  return maximum_of_lanes(maximum(lower_half(value), upper_half(value)));
 }
 
 #else

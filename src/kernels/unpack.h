@@ -3,6 +3,9 @@
 //   kBlockElements, kBlockBytes
 //   Group                              a CodeGroup or an OffsetGroup
 //   Group unpack(TileBlock, size_t)    the group of 32 elements with that index in the block
+//
+// An `unpack` that is a template over its block serves the pairs of kernels/tile_pair.h as well,
+// which takes half the instructions on AVX-512.
 #pragma once
 
 #include "kernels/simd.h"
@@ -11,9 +14,12 @@ namespace packlane::kernels {
 
 /// The same block of 8 rows, interleaved. Offsets are those of the block in a file, and each read
 /// must have the width that the format's description gives the field.
-class TileBlock {
+class OneTile {
  public:
-  PACKLANE_INLINE TileBlock(const uint8_t* bytes, const uint8_t* trailer)
+  template <class Group>
+  using Holding = Group;
+
+  PACKLANE_INLINE OneTile(const uint8_t* bytes, const uint8_t* trailer)
       : bytes_(bytes), trailer_(trailer) {}
 
   /// The bytes after the weight's last block.
@@ -26,23 +32,32 @@ class TileBlock {
   [[nodiscard]] PACKLANE_INLINE Words word(size_t offset) const { return load<Words>(at(offset)); }
   [[nodiscard]] PACKLANE_INLINE Floats half(size_t offset) const { return load_halves(at(offset)); }
 
-  /// `bits` bits from each of four bytes, starting at bit `shift`.
-  [[nodiscard]] PACKLANE_INLINE Words codes(size_t offset, size_t shift, size_t bits) const {
-    return codes_at(offset, shift, bits, 0);
-  }
-
-  /// The same, moved up to start at bit `target`.
-  [[nodiscard]] PACKLANE_INLINE Words codes_at(size_t offset, size_t shift, size_t bits,
-                                               size_t target) const {
-    const Words moved =
-        shift >= target ? word(offset) >> (shift - target) : word(offset) << (target - shift);
-    return moved & ((((1U << bits) - 1) << target) * 0x01010101U);
-  }
-
  private:
   const uint8_t* bytes_;
   const uint8_t* trailer_;
 };
+
+template <class Tiles>
+struct BlockOf : Tiles {
+  /// `bits` bits from each of four bytes, starting at bit `shift`.
+  [[nodiscard]] PACKLANE_INLINE auto codes(size_t offset, size_t shift, size_t bits) const {
+    return codes_at(offset, shift, bits, 0);
+  }
+
+  /// The same, moved up to start at bit `target`.
+  [[nodiscard]] PACKLANE_INLINE auto codes_at(size_t offset, size_t shift, size_t bits,
+                                              size_t target) const {
+    const auto word = Tiles::word(offset);
+    const auto moved = shift >= target ? word >> (shift - target) : word << (target - shift);
+    return moved & ((((1U << bits) - 1) << target) * 0x01010101U);
+  }
+};
+
+using TileBlock = BlockOf<OneTile>;
+
+/// A group in vectors as wide as the block's.
+template <class Group, class Block>
+using GroupIn = typename Block::template Holding<Group>;
 
 inline constexpr size_t kGroupVectors = kGroupSize / 4;
 
@@ -88,7 +103,7 @@ struct TiledWeight {
 
   [[nodiscard]] PACKLANE_INLINE typename Format::Group unpack(const uint8_t* block,
                                                               size_t index) const {
-    return Format::unpack(TileBlock(block, tile(tiles)), index);
+    return Format::unpack(TileBlock{{block, tile(tiles)}}, index);
   }
 
   const uint8_t* bytes;

@@ -9,8 +9,9 @@ struct Format {
   static constexpr size_t kBlockBytes = 18;
   using Group = CodeGroup<241, 128>;
 
-  PACKLANE_INLINE static Group unpack(TileBlock block, size_t /*index*/) {
-    Group group = {};
+  template <class Block>
+  PACKLANE_INLINE static GroupIn<Group, Block> unpack(Block block, size_t /*index*/) {
+    GroupIn<Group, Block> group = {};
     look_up_split_nibbles(kLevelCodes<codebooks::kIq4Levels, Group::kZero>, block, 2, group.codes);
     group.scale[0] = block.half(0);
     return group;

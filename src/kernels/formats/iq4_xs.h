@@ -9,12 +9,13 @@ struct Format {
   static constexpr size_t kBlockBytes = 136;
   using Group = CodeGroup<241, 128>;
 
-  PACKLANE_INLINE static Group unpack(TileBlock block, size_t index) {
-    Group group = {};
+  template <class Block>
+  PACKLANE_INLINE static GroupIn<Group, Block> unpack(Block block, size_t index) {
+    GroupIn<Group, Block> group = {};
     look_up_split_nibbles(kLevelCodes<codebooks::kIq4Levels, Group::kZero>, block, 8 + index * 16,
                           group.codes);
-    const Words low = (block.word(4) >> (4 * index)) & 15U;
-    const Words high = ((load_shorts(block.at(2)) << 4) >> (2 * index)) & 0x30U;
+    const auto low = (block.word(4) >> (4 * index)) & 15U;
+    const auto high = ((shorts_at(block, 2) << 4) >> (2 * index)) & 0x30U;
     group.scale[0] = block.half(0) * to_floats((low | high) - 32U);
     return group;
   }

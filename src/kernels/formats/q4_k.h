@@ -9,8 +9,9 @@ struct Format {
   static constexpr size_t kBlockBytes = 144;
   using Group = OffsetGroup<15>;
 
-  PACKLANE_INLINE static Group unpack(TileBlock block, size_t index) {
-    Group group = {};
+  template <class Block>
+  PACKLANE_INLINE static GroupIn<Group, Block> unpack(Block block, size_t index) {
+    GroupIn<Group, Block> group = {};
     PACKLANE_UNROLL
     for (size_t j = 0; j < kGroupVectors; ++j) {
       group.codes[j] = block.codes(16 + index / 2 * 32 + 4 * j, index % 2 * 4, 4);

@@ -9,8 +9,9 @@ struct Format {
   static constexpr size_t kBlockBytes = 24;
   using Group = OffsetGroup<31>;
 
-  PACKLANE_INLINE static Group unpack(TileBlock block, size_t /*index*/) {
-    Group group = {};
+  template <class Block>
+  PACKLANE_INLINE static GroupIn<Group, Block> unpack(Block block, size_t /*index*/) {
+    GroupIn<Group, Block> group = {};
     read_split_nibbles(block, 8, group.codes);
     add_fifth_bits(block.word(4), group.codes);
     group.scale[0] = block.half(0);

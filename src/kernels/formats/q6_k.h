@@ -9,8 +9,9 @@ struct Format {
   static constexpr size_t kBlockBytes = 210;
   using Group = CodeGroup<63, 32, 2>;
 
-  PACKLANE_INLINE static Group unpack(TileBlock block, size_t index) {
-    Group group = {};
+  template <class Block>
+  PACKLANE_INLINE static GroupIn<Group, Block> unpack(Block block, size_t index) {
+    GroupIn<Group, Block> group = {};
     const size_t half = index / 4;
     const size_t quarter = index % 4;
     PACKLANE_UNROLL
@@ -20,7 +21,7 @@ struct Format {
     }
     PACKLANE_UNROLL
     for (size_t part = 0; part < 2; ++part) {
-      const Ints scale = signed_byte(block.word(192 + index / 2 * 4), index % 2 * 2 + part);
+      const auto scale = signed_byte(block.word(192 + index / 2 * 4), index % 2 * 2 + part);
       group.scale[part] = block.half(208) * to_floats(scale);
     }
     return group;
