@@ -33,9 +33,12 @@ PACKLANE_INLINE void fetch_ahead_of(const uint8_t* block, size_t group) {
   }
 }
 
+/// Flattened, because GCC keeps a group in memory across a prefetch if a lambda that refers to it
+/// is inlined late. That makes the loop up to five times slower.
 template <class Format>
-void packed_matvec(const TiledWeight<Format>& weight, const ByteActivations* activations,
-                   const Output& output, Range rows) {
+__attribute__((flatten)) void packed_matvec(const TiledWeight<Format>& weight,
+                                            const ByteActivations* activations,
+                                            const Output& output, Range rows) {
   using Group = typename Format::Group;
   using Form = MatvecForm<Group>;
   using Weight = TiledWeight<Format>;
