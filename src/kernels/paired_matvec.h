@@ -1,5 +1,5 @@
-// The matvec on two tiles at once, which keeps up with memory even when the core is shared. The
-// two halves of the rows are read as two forward streams.
+// The matvec with both of its streams in one vector, which keeps up with memory even when the core
+// is shared.
 #pragma once
 
 #include "kernels/tile_pair.h"
@@ -10,14 +10,10 @@ template <class Format>
 void paired_matvec(const TiledWeight<Format>& weight, const ByteActivations* activations,
                    const Output& output, Range rows) {
   using Weight = TiledWeight<Format>;
-  const size_t first_tile = rows.first / kTileRows;
-  const size_t tiles = divide_up(rows.last - rows.first, kTileRows);
-  const size_t pairs = divide_up(tiles, 2);
-  // Of an odd number of tiles, the middle one is in both halves.
-  const size_t distance = tiles - pairs;
-  const uint8_t* low = weight.tile(first_tile);
-  const uint8_t* high = weight.tile(first_tile + distance);
-  for (size_t pair = 0; pair < pairs; ++pair) {
+  const RowHalves halves(rows);
+  const uint8_t* low = weight.tile(halves.low_tile);
+  const uint8_t* high = weight.tile(halves.high_tile);
+  for (size_t pair = 0; pair < halves.pairs; ++pair) {
     const ByteActivations* x = activations;
     WideFloats totals[1] = {};
     for (const uint8_t* end = low + weight.tile_bytes; low != end;
@@ -30,12 +26,7 @@ void paired_matvec(const TiledWeight<Format>& weight, const ByteActivations* act
         keep_in_register(totals[0]);
       }
     }
-    const size_t row = rows.first + pair * kTileRows;
-    // A gate reads what it overwrites, so no row may be written twice.
-    if (pair < distance) {
-      output.write(0, row, lower_half(totals[0]));
-    }
-    output.write(0, row + distance * kTileRows, upper_half(totals[0]));
+    halves.write(output, pair, lower_half(totals[0]), upper_half(totals[0]));
   }
 }
 
