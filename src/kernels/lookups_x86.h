@@ -176,13 +176,15 @@ PACKLANE_INLINE Words gather_entries(Indices indices, size_t byte) {
   const auto entry = [&](size_t row) {
     const auto index =
         static_cast<uint16_t>(rows[row / 2 % 2][row / 4 * 2 + row % 2] >> (16 * byte));
-    return native(splat_word(&kEntryNibbles<Book>.items[index]));
+    return static_cast<int>(kEntryNibbles<Book>.items[index]);
   };
   const auto four = [&entry](size_t first) {
-    return _mm256_blend_epi32(_mm256_blend_epi32(entry(first), entry(first + 1), 0x22),
-                              _mm256_blend_epi32(entry(first + 2), entry(first + 3), 0x88), 0xcc);
+    __m128i entries = _mm_cvtsi32_si128(entry(first));
+    entries = _mm_insert_epi32(entries, entry(first + 1), 1);
+    entries = _mm_insert_epi32(entries, entry(first + 2), 2);
+    return _mm_insert_epi32(entries, entry(first + 3), 3);
   };
-  return bits_as<Words>(_mm256_blend_epi32(four(0), four(4), 0xf0));
+  return bits_as<Words>(_mm256_set_m128i(four(4), four(0)));
 }
 
 #endif
