@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import subprocess
 
 import pytest
 from cli_support import error_of, output_of
@@ -60,6 +61,17 @@ def test_a_target_gets_its_own_code(target, model, tmp_path):
     elif _core.find_target(target).device == "cpu":
         with pytest.raises(PacklaneError, match=f"this machine cannot run target {target};"):
             packlane.load(bundle)
+
+
+def test_the_avx2_matvec_does_not_clear_its_group_in_memory(model, tmp_path):
+    """GCC does so, with a slow string instruction, when it fails to keep the group in registers."""
+    bundle = packlane.compile(model, tmp_path / "bundle", target="x86-64-v3")
+    if manifest_of(bundle)["kernels"] != "tuned":
+        pytest.skip("this build has no x86 kernels")
+    listing = subprocess.check_output(["objdump", "-d", bundle / "kernels" / "q8_0.o"], text=True)
+    matvec = "".join(part for part in listing.split("\n\n") if "matvec" in part.partition("\n")[0])
+    assert "vpmaddubsw" in matvec
+    assert "rep stos" not in matvec
 
 
 def test_targets_are_listed(listed):
