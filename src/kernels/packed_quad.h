@@ -44,11 +44,7 @@ class PackedQuad {
     for (size_t block = 0; block != weight.tile_bytes; block += Weight::kTileBlockBytes) {
       PACKLANE_UNROLL
       for (size_t group = 0; group < Weight::kBlockGroups; ++group, x += kQuadTokens) {
-        const Range lines = share(kPairLines, 1, group, Weight::kBlockGroups);
-        PACKLANE_UNROLL
-        for (size_t line = lines.first; line < lines.last; ++line) {
-          __builtin_prefetch(ahead + 2 * block + line * kCacheLine, 0, 2);
-        }
+        fetch_lines<kIntoL2>(ahead + 2 * block, share(kPairLines, 1, group, Weight::kBlockGroups));
         add_pair(weight, low + block, high + block, group, x, totals);
         PACKLANE_UNROLL
         for (WideFloats& total : totals) {
