@@ -11,6 +11,7 @@ import pytest
 import typer.main
 from cli_support import output_of
 from convert_support import write_checkpoint
+from release_support import RELEASES, release_name, unpack
 
 import packlane
 from packlane._cli import app
@@ -45,6 +46,14 @@ class Reader:
     def __init__(self, servers):
         self.servers = servers
         self.port = "8080"
+
+    def follow(self, page):
+        for language, code in blocks_of(page):
+            if language == "python":
+                self.python(code)
+            else:
+                for line in code.replace("\\\n", " ").splitlines():
+                    self.shell(line)
 
     def shell(self, line):
         words = shlex.split(line, comments=True)
@@ -85,12 +94,17 @@ def blocks_of(page):
 
 @pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda page: page.name)
 def test_a_page_can_be_followed(page, reader):
-    for language, code in blocks_of(page):
-        if language == "python":
-            reader.python(code)
-        else:
-            for line in code.replace("\\\n", " ").splitlines():
-                reader.shell(line)
+    reader.follow(page)
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=release_name)
+def test_the_pages_of_a_release_can_still_be_followed(release, reader, tmp_path):
+    pages = sorted((unpack(release, tmp_path) / "pages").iterdir())
+    assert "README.md" in [page.name for page in pages]
+    followed_above = {block for page in PAGES for block in blocks_of(page)}
+    for page in pages:
+        if not followed_above.issuperset(blocks_of(page)):
+            reader.follow(page)
 
 
 @pytest.mark.parametrize("command", EXAMPLES)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from release_support import RELEASES, release_name, unpack
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build" / "dev"
@@ -22,15 +23,17 @@ def run(*command: str | Path) -> subprocess.CompletedProcess[str]:
     return result
 
 
-@pytest.fixture(scope="module")
-def examples(tmp_path_factory: pytest.TempPathFactory) -> Path:
+@pytest.fixture(scope="module", params=[ROOT, *RELEASES], ids=["current", *map(release_name, RELEASES)])
+def examples(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """Today's examples, and those of each release."""
+    root = ROOT if request.param == ROOT else unpack(request.param, tmp_path_factory.mktemp("release"))
     if not (BUILD / "cmake_install.cmake").exists():
         pytest.skip("there is no build in build/dev; run `make setup`")
     cmake = tool("cmake")
     prefix = tmp_path_factory.mktemp("prefix")
     folder = tmp_path_factory.mktemp("examples")
     run(cmake, "--install", BUILD, "--component", "library", "--prefix", prefix)
-    run(cmake, "-S", ROOT / "examples", "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}")
+    run(cmake, "-S", root / "examples", "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}")
     run(cmake, "--build", folder, "--parallel", "2")
     return folder
 
