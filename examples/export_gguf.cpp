@@ -22,13 +22,7 @@ int main(int argc, char** argv) {
     packlane::write_module(model.module, arguments[1]);
 
     std::cerr << "Wrote model.mlir and model.irpa. In " << arguments[1] << ", compile with:\n";
-    std::cout << "iree-compile model.mlir -o model.vmfb --iree-hal-executable-object-search-path=.";
-    for (const auto& flags : {model.target.iree_flags, model.module.iree_flags}) {
-      for (const std::string& flag : flags) {
-        std::cout << " " << flag;
-      }
-    }
-    std::cout << "\n";
+    std::cout << packlane::iree_compile_command(model.target, model.module) << "\n";
   } catch (const packlane::Error& error) {
     std::cerr << "error: " << error.what() << "\n";
     return 1;

@@ -2,11 +2,7 @@
 // FOLDER
 //
 // It writes the module into FOLDER, and prints the commands that compile and run it.
-#include <packlane/base/error.h>
-#include <packlane/hlo/emitter.h>
-#include <packlane/passes/passes.h>
-#include <packlane/tensor/format.h>
-#include <packlane/tensor/layers.h>
+#include <packlane/packlane.h>
 
 #include <iostream>
 #include <numeric>
@@ -44,13 +40,9 @@ void write_example(const std::string& folder) {
   const StableHloModule module = emit_module({dag_pipeline_for(target).run(build_graph(tape))});
   write_module(module, folder);
 
-  std::cout << "cd '" << folder << "'\niree-compile model.mlir -o model.vmfb";
-  for (const auto& flags : {target.iree_flags, module.iree_flags}) {
-    for (const std::string& flag : flags) {
-      std::cout << ' ' << flag;
-    }
-  }
-  std::cout << "\niree-run-module --module=model.vmfb --parameters=model=model.irpa"
+  std::cout << "cd " << shell_word(folder) << '\n'
+            << iree_compile_command(target, module)
+            << "\niree-run-module --module=model.vmfb --parameters=model=model.irpa"
                " --function=main --input=1x16xf32=1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16\n";
 }
 

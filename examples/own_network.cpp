@@ -2,11 +2,7 @@
 //
 // It writes the module into FOLDER, and prints the commands that compile and run it, then the
 // result to expect.
-#include <packlane/base/error.h>
-#include <packlane/hlo/emitter.h>
-#include <packlane/passes/passes.h>
-#include <packlane/tensor/format.h>
-#include <packlane/tensor/layers.h>
+#include <packlane/packlane.h>
 
 #include <fstream>
 #include <iostream>
@@ -44,15 +40,14 @@ struct Classifier {
 
 void print_commands(const std::string& folder, const Target& target,
                     const StableHloModule& module) {
-  std::cout << "cd '" << folder << "'\n"
-            << "iree-compile model.mlir -o model.vmfb --iree-hal-executable-object-search-path=.";
-  for (const auto& flags : {target.iree_flags, module.iree_flags}) {
-    for (const std::string& flag : flags) {
-      std::cout << ' ' << flag;
-    }
-  }
-  std::cout << "\niree-run-module --module=model.vmfb --parameters=model=model.irpa"
-               " --function=classify --input=1x1x8x8xf32=@image.bin\n";
+  std::cout << "cd " << shell_word(folder) << '\n'
+            << iree_compile_command(target, module)
+            << "\niree-run-module --module=model.vmfb --parameters=model=model.irpa"
+            << " --device="
+            << (target.device == "cpu"    ? "local-task"
+                : target.device == "rocm" ? "hip"
+                                          : target.device)
+            << " --function=classify --input=1x1x8x8xf32=@image.bin\n";
 }
 
 void write_example(const std::string& folder, const Target& target) {
@@ -62,8 +57,10 @@ void write_example(const std::string& folder, const Target& target) {
   Trace trace("classify");
   const Tape tape = trace.finish({classifier(trace.input({image.shape()}))});
   const ResolvedComputeGraph resolved = dag_pipeline_for(target).run(build_graph(tape));
-  // Without this, a weight that could not stay packed would be decoded on every call.
-  refuse_expansions(resolved.graph());
+  // These weights are decoded on every call. `refuse_expansions` would make that an error.
+  for (const Expansion& expansion : find_expansions(resolved.graph())) {
+    std::cerr << "note: " << to_string(expansion) << '\n';
+  }
   const StableHloModule module = emit_module({resolved});
   write_module(module, folder);
 

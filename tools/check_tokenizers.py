@@ -31,6 +31,9 @@ VOCABULARIES = (
 SPLITTER_FIXTURE = Path(__file__).resolve().parent.parent / "tests" / "fixtures" / "splitters.json"
 FIXTURE_TEXTS = 150
 
+# llama.cpp never takes a whole word first for smaug-bpe, although its models' own tokenizers do.
+AGREED_SPLITTERS = [name for name in _pretokenizers.BY_NAME if name != "smaug-bpe"]
+
 _CASED_BEYOND_ASCII = "\xe9\xc9\xdf\u0130\ufb01\u01c5\u1ec7\u0438\u03bb\u0120"
 _SPACES_BEYOND_ASCII = "\xa0\u2003\u2028\u3000\x85"
 _HANGUL_AND_VOWEL_SIGNS = "\ud55c\u093f"
@@ -63,7 +66,13 @@ def _differences(ours: Tokenizer, theirs: LlamaTokenizer, texts: list[str]) -> l
             expected = theirs.encode(text, add_special=special, parse_special=special)
             if (ids := ours.encode(text, add_bos=special, parse_special=special)) != expected:
                 found.append(f"{text!a} gives {ids}, not {expected}")
-    if ours.settings.stop_tokens != (stops := theirs.stop_tokens()):
+    # llama.cpp also stops at an ordinary word that is spelled like a marker, such as Qwen's `</s>`.
+    stops = tuple(
+        token
+        for token in theirs.stop_tokens()
+        if not ours.bytes_of(token) or token in ours.settings.stop_tokens
+    )
+    if ours.settings.stop_tokens != stops:
         found.append(f"the stop tokens are {ours.settings.stop_tokens}, not {stops}")
     return found
 
@@ -106,7 +115,7 @@ def _check_splitter(pre: str, count: int) -> list[str]:
 
 def _store_fixture() -> None:
     checksums = {}
-    for pre in _pretokenizers.BY_NAME:
+    for pre in AGREED_SPLITTERS:
         metadata, texts = splitter_case(pre, FIXTURE_TEXTS)
         with _llama_tokenizer(metadata) as theirs:
             checksums[pre] = checksum(theirs.encode(t, add_special=True, parse_special=True) for t in texts)
@@ -133,8 +142,9 @@ def main() -> None:
         return _store_fixture()
     files = options.files or map(llama_cpp.vocabulary_file, VOCABULARIES)
     total = sum(_report(path.name, _check_file(path, options.texts)) for path in files)
-    for entry in () if options.files else _pretokenizers.PRE_TOKENIZERS:
-        total += _report(f"pre-tokenizer {entry.names[0]}", _check_splitter(entry.names[0], options.texts))
+    for name in () if options.files else AGREED_SPLITTERS:
+        if name == _pretokenizers.BY_NAME[name].names[0]:
+            total += _report(f"pre-tokenizer {name}", _check_splitter(name, options.texts))
     if total:
         raise PacklaneError(f"{total} differences from llama.cpp")
 

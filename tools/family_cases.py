@@ -17,7 +17,7 @@ _PHI3 = GeneratedModel(
     longrope=True,
     rope_original_context=64,
     rope_attention_factor=1.3,
-    keys={"attention.sliding_window": 7},
+    keys={"attention.sliding_window": 0},
     weight_type="Q5_0",
 )
 

@@ -17,7 +17,7 @@ import numpy as np
 import typer.main
 
 import packlane
-from packlane._cli import app
+from packlane._cli.commands import app
 from tools._process import run_tool
 from tools.embedding_fixtures import write_bert
 from tools.generated_models import GeneratedModel, write_model

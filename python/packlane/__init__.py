@@ -3,11 +3,17 @@
 The names listed here are the public API. Every module whose name starts with `_` is internal.
 """
 
-from ._api import compile, load, load_embedder
-from ._embedder import Embedder
-from ._errors import PacklaneError
-from ._model import Model, Reply
-from ._options import CompileOptions, Sampling
+import importlib
+
+# Importing `typing` for this constant would take longer than all the rest of this file.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ._api import compile, load, load_embedder
+    from ._embedder import Embedder
+    from ._errors import PacklaneError
+    from ._model import Model, Reply
+    from ._options import CompileOptions
+    from ._sampling import Sampling
 
 __all__ = [
     "CompileOptions",
@@ -20,3 +26,16 @@ __all__ = [
     "load",
     "load_embedder",
 ]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """The API is imported on first use, so that the command can first prepare for Ctrl-C."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module("._api", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

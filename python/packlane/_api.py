@@ -1,18 +1,30 @@
 """The functions that most programs need."""
 
 from pathlib import Path
-from typing import Literal, Unpack
+from typing import Any, Literal, Unpack
 
 from . import _core
 from ._bundle import Bundle
 from ._cache import cached_bundle
+from ._chat_formats import template_source
 from ._devices import device_for, parse_device
 from ._embedder import Embedder
 from ._errors import PacklaneError
-from ._model import Model
-from ._options import CompileOptions, RuntimeName, core_options, options_for_runtime
+from ._model import Model, Reply
+from ._options import CompileOptions, RuntimeName, core_options, options_for_runtime, settled
+from ._sampling import Sampling
 
-_DEFAULTS = {"profile": "desktop", "weights": "archive", "slots": 1, "shard": 1}
+__all__ = [
+    "CompileOptions",
+    "Embedder",
+    "Model",
+    "PacklaneError",
+    "Reply",
+    "Sampling",
+    "compile",
+    "load",
+    "load_embedder",
+]
 
 
 def compile(
@@ -37,10 +49,15 @@ def load(
     threads: int | None = None,
     device: str | None = None,
     runtime: RuntimeName | None = None,
+    chat_template: str | None = None,
     **options: Unpack[CompileOptions],
 ) -> Model:
-    """Opens a bundle, or a GGUF file, which is compiled into the cache on first use."""
-    return Model(open_bundle(Path(model), options, device, runtime), threads, device)
+    """Opens a bundle, or a GGUF file, which is compiled into the cache on first use.
+
+    `chat_template` is Jinja or the name of a format, and takes the place of the model's own.
+    """
+    template = None if chat_template is None else template_source(chat_template)
+    return Model(open_bundle(Path(model), options, device, runtime), threads, device, template)
 
 
 def load_embedder(
@@ -56,7 +73,12 @@ def load_embedder(
 
 
 def open_bundle(
-    model: Path, options: CompileOptions, device: str | None = None, runtime: RuntimeName | None = None
+    model: Path,
+    options: CompileOptions,
+    device: str | None = None,
+    runtime: RuntimeName | None = None,
+    *,
+    afresh: bool = False,
 ) -> Bundle:
     """For running. A GGUF file is compiled for the device, once that is known to be there."""
     options = options_for_runtime(runtime, options)
@@ -65,20 +87,17 @@ def open_bundle(
             options = {"target": kind, **options}
         core_options(options)
         device_for(_core.find_target(options.get("target", "host")).name, device)
-        return cached_bundle(model, options)
-    bundle = Bundle(model)
+        return cached_bundle(model, options, afresh=afresh)
+    bundle = Bundle(model, afresh=afresh)
     bundle.require_runtime(runtime)
     core_options(options)
-    for key, value in options.items():
-        if _settled(key, bundle.options.get(key)) != _settled(key, value):
+    asked: dict[str, Any] = dict(options)
+    if "target" in asked:
+        asked["target"] = _core.find_target(asked["target"]).name
+    if asked.get("context") == 0:
+        asked["context"] = bundle.manifest["trained_context"]
+    for key, value in asked.items():
+        if value is not None and settled(bundle.options).get(key) != settled(asked).get(key):
             was = f"{key} {bundle.options.get(key, 'unset')}"
             raise PacklaneError(f"{model}: was compiled with {was}; compile it again to use {value}")
     return bundle
-
-
-def _settled(key: str, value: object) -> object:
-    """The same for all spellings of one choice."""
-    value = value or _DEFAULTS.get(key)
-    if not isinstance(value, str):
-        return value
-    return _core.find_target(value).name if key == "target" else value.lower()

@@ -1,12 +1,13 @@
 """Reading a bundle. docs/architecture.md describes the folder."""
 
-import hashlib
-import os
+from dataclasses import replace
 from pathlib import Path
 
+from ._checksums import checksum
 from ._errors import PacklaneError
 from ._fields import read_text
 from ._manifest import MANIFEST, read_manifest
+from ._migration import sampled_fingerprint
 from ._options import CompileOptions, RuntimeName, runtime_of
 from ._tokenizer import TextSettings, Tokenizer
 
@@ -15,38 +16,23 @@ ARCHIVE = "model.irpa"
 VMFB = "model.vmfb"
 TOKENIZER = "tokenizer.json"
 
-_SAMPLES = 512
-_SAMPLE_BYTES = 4096
-_WHOLE_BYTES = 32 << 20
-
-
-def fingerprint(part: Path) -> str:
-    """The SHA-256 of a part or, of a large one, of evenly spaced samples: all would delay each start."""
-    with part.open("rb") as stream:
-        size = os.fstat(stream.fileno()).st_size
-        if size <= _WHOLE_BYTES:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
-        digest = hashlib.sha256()
-        for index in range(_SAMPLES):
-            offset = index * (size - _SAMPLE_BYTES) // (_SAMPLES - 1)
-            digest.update(os.pread(stream.fileno(), _SAMPLE_BYTES, offset))
-        return digest.hexdigest()
-
 
 class Bundle:
     """A folder whose parts are all there, and are those that its manifest was written with."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, afresh: bool = False) -> None:
+        """`afresh` reads every part, also one that has not changed since it was last checked."""
         self.folder = folder
         self.manifest = read_manifest(folder)
-        fingerprints = self.manifest.get("fingerprints") or {}
         for name, size in self.manifest["files"].items():
             part = folder / name
             if not part.is_file():
                 raise PacklaneError(f"{part}: this part of the bundle is missing")
             if (found := part.stat().st_size) != size:
                 raise PacklaneError(f"{part}: has {found} bytes, but the bundle was written with {size}")
-            if name in fingerprints and fingerprint(part) != fingerprints[name]:
+            is_sampled = name in self.manifest.get("sampled_parts", ())
+            fingerprint = sampled_fingerprint(part) if is_sampled else checksum([part], afresh=afresh)
+            if fingerprint != self.manifest["fingerprints"][name]:
                 raise PacklaneError(f"{part}: was changed, or is a part of another bundle")
 
     @property
@@ -83,8 +69,11 @@ class Bundle:
         tensors = self.manifest["tensors"]
         return sum(tensor["bytes"] for name, tensor in tensors.items() if name.endswith("_cache"))
 
-    def load_tokenizer(self) -> Tokenizer:
+    def load_tokenizer(self, chat_template: str | None = None) -> Tokenizer:
+        """`chat_template` takes the place of the model's own."""
         if refusal := self.manifest["text"].get("refusal"):
             raise PacklaneError(refusal)
         settings = TextSettings.from_manifest(self.manifest["text"], self.folder / MANIFEST)
+        if chat_template:
+            settings = replace(settings, chat_template=chat_template, tool_template=None)
         return Tokenizer(read_text(self.folder / TOKENIZER), settings)

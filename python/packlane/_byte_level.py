@@ -3,13 +3,11 @@
 import re
 
 from . import _pretokenizers
-from ._fields import Fields
 from ._merges import Merge, usable_merges
-from ._progress import note
-from ._token_table import Scheme, TokenTable, TokenType
+from ._token_table import PREPEND_SCHEME_KEY, Scheme, TokenTable, TokenType
 
 NFC_KEY = "tokenizer.ggml.normalizer.nfc"
-_PRE = "tokenizer.ggml.pre"
+PRE_KEY = "tokenizer.ggml.pre"
 _MERGES = "tokenizer.ggml.merges"
 
 _OUTSIDE_THE_ALPHABET = re.compile("[^!-~\xa1-\xac\xae-\u0143]")
@@ -19,8 +17,8 @@ _DEFAULT_MARKER = 11
 
 
 def byte_level_bpe(table: TokenTable) -> Scheme:
-    table.metadata.require_neutral({"tokenizer.ggml.metaspace.prepend_scheme": "never"})
-    pre_tokenizer = _choose_pre_tokenizer(table.metadata)
+    table.metadata.require_neutral({PREPEND_SCHEME_KEY: "never"})
+    pre_tokenizer = _choose_pre_tokenizer(table)
     # The library would read such a spelling as plain text, and prefer it to the true token for those bytes.
     for text in list(filter(_OUTSIDE_THE_ALPHABET.search, table.tokens)):
         if table.types[table.ids[text]] == TokenType.NORMAL:
@@ -54,13 +52,18 @@ def byte_level_bpe(table: TokenTable) -> Scheme:
     )
 
 
-def _choose_pre_tokenizer(metadata: Fields) -> _pretokenizers.PreTokenizer:
-    name = metadata.get(_PRE, str, "")
-    if not name:
-        note(f"warning: {metadata.source}: {_PRE} is missing; text may be split unlike in training")
-        name = "default"
+def _choose_pre_tokenizer(table: TokenTable) -> _pretokenizers.PreTokenizer:
+    metadata = table.metadata
+    name = metadata.get(PRE_KEY, str, "")
+    # Converters that did not know a vocabulary have written "default" for it.
+    if name in ("", "default"):
+        name = _pretokenizers.recognise(table.ids, metadata.get("general.architecture", str, "")) or name
     if name not in _pretokenizers.BY_NAME:
-        raise metadata.error(_PRE, f"= {name!r} is not supported ({', '.join(_pretokenizers.BY_NAME)} are)")
+        problem = (
+            f"= {name!r} is not supported" if name else "is missing, and the vocabulary is not a known one"
+        )
+        choices = ", ".join(_pretokenizers.BY_NAME)
+        raise metadata.error(PRE_KEY, f"{problem}; name its splitter with --pre-tokenizer ({choices})")
     return _pretokenizers.BY_NAME[name]
 
 

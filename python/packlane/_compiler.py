@@ -2,18 +2,20 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from . import _core, _iree_compiler, _progress
-from ._bundle import ARCHIVE, TOKENIZER, VMFB, fingerprint
+from . import _core, _gpu_check, _iree_compiler, _progress
+from ._bundle import ARCHIVE, TOKENIZER, VMFB, Bundle
+from ._checksums import checksum
+from ._devices import GPU_KINDS
 from ._errors import PacklaneError
 from ._files import replace_folder, staging_folder
-from ._manifest import FORMAT_VERSION, MANIFEST, read_manifest
+from ._manifest import FORMAT_VERSION, MANIFEST, manifest_checksum, parts_in
+from ._mapped import unchanged
 from ._options import CompileOptions, core_options, runtime_of
-from ._source import source_hash
 from ._vocabulary import build_tokenizer, missing_vocabulary
 
 
@@ -23,7 +25,8 @@ def compile_bundle(source: Path, output: Path, options: CompileOptions, *, with_
     _refuse_foreign_files(output)
     file = _core.GgufFile(source)
     with staging_folder(output) as staging:
-        write_bundle(file, source, staging / "bundle", options, with_vmfb=with_vmfb)
+        with unchanged(file):
+            write_bundle(file, source, staging / "bundle", options, with_vmfb=with_vmfb)
         _refuse_foreign_files(output)
         replace_folder(staging / "bundle", output)
 
@@ -35,7 +38,7 @@ def write_bundle(
     options: CompileOptions,
     *,
     with_vmfb: bool = True,
-    twin: Path | None = None,
+    twin: Bundle | None = None,
 ) -> None:
     """`twin` is a bundle known to have the same archive, which is then shared with it."""
     runtime = runtime_of(options.get("target", "host"))
@@ -48,14 +51,21 @@ def write_bundle(
         _progress.note(f"note: {line}")
     flags = compiled.target.iree_flags + compiled.module.iree_flags
     compiled.module.write_text(folder)
-    with ThreadPoolExecutor() as pool:
-        iree = pool.submit(_iree_compiler.compile_module, folder, flags, folder / VMFB) if with_vmfb else None
-        digest = pool.submit(source_hash, file)
-        text_settings = _write_tokenizer(file, source, folder)
+    gpu_check = None
+    with ThreadPoolExecutor(1) as pool, ExitStack() as compiler:
+        if with_vmfb:
+            finish = compiler.enter_context(_iree_compiler.compiling(folder, flags, folder / VMFB))
+        digest = pool.submit(checksum, file.paths)
+        text_settings = _write_tokenizer(file, source, folder, options.get("pre_tokenizer"))
         _write_archive(compiled.module, folder / ARCHIVE, twin)
-        if iree:
+        # The cache notes this checksum, so it is not computed again once IREE has finished.
+        checksum([folder / ARCHIVE])
+        if compiled.target.device in GPU_KINDS:
+            with _progress.step("Computing results to check the GPU against"):
+                gpu_check = _gpu_check.expected_results(_core.ModelProgram(file, core_options(options)))
+        if with_vmfb:
             with _progress.step(f"Compiling for {compiled.target.name}"):
-                iree.result()
+                finish()
 
     kernels = "tuned" if compiled.target.tuned_kernels else "portable"
     settled = {"target": compiled.target.name, "kernels": kernels, "context": compiled.context}
@@ -69,27 +79,32 @@ def write_bundle(
         "architecture": compiled.architecture,
         "pooling": compiled.pooling or None,
         **settled,
+        "trained_context": compiled.trained_context,
         "options": {key: value for key, value in options.items() if key != "dump_passes"}
         | settled
         | cache_types,
         "iree": {"version": _iree_compiler.installed_version(), "flags": flags},
         "report": compiled.report,
         "files": {name: path.stat().st_size for name, path in parts.items()},
-        "fingerprints": {name: fingerprint(path) for name, path in parts.items()},
+        "fingerprints": {name: checksum([path]) for name, path in parts.items()},
         "entry_points": compiled.module.entry_points(),
         "kernel_work": compiled.module.kernel_work(),
         "text": text_settings,
         "tensors": compiled.module.tensors(),
+        "gpu_check": gpu_check,
     }
+    manifest["checksum"] = manifest_checksum(manifest)
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
 
 
-def _write_tokenizer(file: _core.GgufFile, source: Path, folder: Path) -> dict[str, Any]:
+def _write_tokenizer(
+    file: _core.GgufFile, source: Path, folder: Path, pre_tokenizer: str | None
+) -> dict[str, Any]:
     """The text settings, or why there are none. Logits and the module need no tokenizer."""
     if refusal := missing_vocabulary(file.metadata(longest=0), str(source)):
         return {"refusal": refusal}
     try:
-        tokenizer_json, settings = build_tokenizer(file.metadata(), str(source))
+        tokenizer_json, settings = build_tokenizer(file.metadata(), str(source), pre_tokenizer)
     except PacklaneError as error:
         _progress.note(f"note: the bundle takes only token ids, not text: {error}")
         return {"refusal": str(error)}
@@ -97,11 +112,13 @@ def _write_tokenizer(file: _core.GgufFile, source: Path, folder: Path) -> dict[s
     return asdict(settings)
 
 
-def _write_archive(module: _core.Module, path: Path, twin: Path | None) -> None:
+def _write_archive(module: _core.Module, path: Path, twin: Bundle | None) -> None:
     if twin:
         with suppress(OSError):  # Some file systems have no hard links.
-            path.hardlink_to(twin / ARCHIVE)
-            return
+            path.hardlink_to(twin.folder / ARCHIVE)
+            if checksum([path]) == twin.manifest["fingerprints"][ARCHIVE]:
+                return
+            path.unlink()
     with _progress.step("Packing the weights") as report:
         module.write_archive(path, report)
 
@@ -113,10 +130,8 @@ def _refuse_foreign_files(output: Path) -> None:
         raise PacklaneError(f"{output}: is a file, and a bundle is a folder")
     if Path.cwd().is_relative_to(output):
         raise PacklaneError(f"{output}: a bundle cannot replace the current folder; name a new one")
-    found = {path.relative_to(output) for path in output.rglob("*")}
-    with suppress(PacklaneError):
-        for part in map(Path, (MANIFEST, *read_manifest(output)["files"])):
-            found -= {part, part.parent}
+    own = {path for part in parts_in(output) for path in (part, part.parent)}
+    found = {path.relative_to(output) for path in output.rglob("*") if path not in own}
     if found:
         raise PacklaneError(
             f"{output}: holds {min(found)}, which is no part of a bundle; name another folder"

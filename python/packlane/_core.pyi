@@ -15,6 +15,9 @@ class GgufFile:
     def tensors(self) -> dict[str, dict[str, Any]]: ...
     def decoded_bytes(self, name: str) -> bytes: ...
 
+class TruncationGuard:
+    def __init__(self, mapped: GgufFile | memoryview, /) -> None: ...
+
 class Executor: ...
 
 class PythonExecutor(Executor):
@@ -37,6 +40,7 @@ class SamplingOptions:
         repeat_last_n: int,
         seed: int,
     ) -> None: ...
+    def check(self) -> None: ...
 
 class Generator:
     def __init__(
@@ -108,8 +112,16 @@ class CompiledModel:
     target: Target
     architecture: str
     context: int
+    trained_context: int
     pooling: str
     report: list[str]
+
+class ModelProgram:
+    target: Target
+    context: int
+    vocabulary: int
+    def __init__(self, file: GgufFile, options: CompileOptions) -> None: ...
+    def eager_result(self, tokens: list[int]) -> list[float]: ...
 
 class MemoryPlan:
     context: int

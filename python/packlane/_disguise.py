@@ -9,6 +9,7 @@ from ._errors import PacklaneError
 
 _DIGITS = 24
 _DEEPEST_NESTING = 64
+_MOST_SPELLINGS = 100_000
 
 
 def any_of(spellings: Iterable[str]) -> re.Pattern[str]:
@@ -17,12 +18,18 @@ def any_of(spellings: Iterable[str]) -> re.Pattern[str]:
     return re.compile(f"({choices or '(?!)'})")
 
 
+def random_digits() -> str:
+    """A text that no message holds, and that no filter of a template changes or escapes."""
+    return f"{secrets.randbelow(10**_DIGITS):0{_DIGITS}}"
+
+
 class Disguise:
-    """Swaps each spelling for a random number, which no filter of a template changes or escapes."""
+    """Swaps each spelling for a random number."""
 
     def __init__(self, spellings_in: Callable[[str], list[str]]) -> None:
         self._spellings_in = spellings_in
         self._numbers: dict[str, str] = {}
+        self._count = 0
 
     @property
     def is_used(self) -> bool:
@@ -33,9 +40,8 @@ class Disguise:
         return {self._hide_text(str(key)): self._hide(value, depth + 1) for key, value in table.items()}
 
     def reveal(self, text: str) -> str:
-        for spelling, number in self._numbers.items():
-            text = text.replace(number, spelling)
-        return text
+        spellings = {number: spelling for spelling, number in self._numbers.items()}
+        return any_of(spellings).sub(lambda number: spellings[number[0]], text)
 
     def _hide(self, value: Any, depth: int) -> Any:
         if depth > _DEEPEST_NESTING:
@@ -55,4 +61,9 @@ class Disguise:
         return any_of(spellings).sub(self._number_for, text) if spellings else text
 
     def _number_for(self, spelling: re.Match[str]) -> str:
-        return self._numbers.setdefault(spelling[0], f"{secrets.randbelow(10**_DIGITS):0{_DIGITS}}")
+        self._count += 1
+        if self._count > _MOST_SPELLINGS:
+            raise PacklaneError(f"the conversation spells control tokens more than {_MOST_SPELLINGS} times")
+        if spelling[0] not in self._numbers:
+            self._numbers[spelling[0]] = random_digits()
+        return self._numbers[spelling[0]]

@@ -24,9 +24,16 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "packlane"
 
 
+def can_create_in(folder: Path) -> bool:
+    """Whether this process may write in the folder, or make it if it is absent."""
+    return os.access(next(filter(os.path.exists, (folder, *folder.absolute().parents))), os.W_OK | os.X_OK)
+
+
 @contextmanager
 def staging_folder(destination: Path) -> Iterator[Path]:
     """A temporary folder from which a rename to `destination` is atomic."""
+    if not can_create_in(destination.parent):
+        raise PacklaneError(f"{destination}: cannot be written: its folder is read-only")
     destination.parent.mkdir(parents=True, exist_ok=True)
     _remove_abandoned(destination.parent)
     try:
@@ -47,13 +54,18 @@ def whole_file(destination: Path) -> Iterator[Path]:
     with staging_folder(destination) as folder:
         draft = folder / destination.name
         yield draft
+        _prepare_to_replace(draft, destination)
         draft.replace(destination)
+        _sync(destination.parent)
 
 
 def replace_folder(draft: Path, destination: Path) -> None:
     """Moves `draft`, which is in a staging folder. What was at `destination` ends up in there."""
     import ctypes
 
+    for path in draft.rglob("*"):
+        _sync(path)
+    _prepare_to_replace(draft, destination)
     paths = _AT_FDCWD, os.fsencode(draft), _AT_FDCWD, os.fsencode(destination)
     try:
         draft.rename(destination)
@@ -61,9 +73,39 @@ def replace_folder(draft: Path, destination: Path) -> None:
         if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
             raise
         if ctypes.CDLL(None).renameat2(*paths, _RENAME_EXCHANGE) != 0:
-            # Network file systems cannot swap two names in one step.
-            destination.rename(draft.with_name("replaced"))
-            draft.rename(destination)
+            _replace_in_two_steps(draft, destination)
+    _sync(destination.parent)
+
+
+def _replace_in_two_steps(draft: Path, destination: Path) -> None:
+    """Network file systems cannot swap two names at once."""
+    replaced = destination.rename(draft.with_name("replaced"))
+    try:
+        draft.rename(destination)
+    except BaseException:
+        replaced.rename(destination)
+        raise
+
+
+def _prepare_to_replace(draft: Path, destination: Path) -> None:
+    """The draft gets the permissions of what it replaces, and reaches the disk before its name does."""
+    with suppress(FileNotFoundError):
+        shutil.copymode(destination, draft)
+    _sync(draft)
+
+
+def _sync(path: Path) -> None:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except PermissionError:  # A folder may allow writing but not reading.
+        return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # Some file systems cannot sync a folder.
+            raise
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager

@@ -1,18 +1,21 @@
 """Models by name, `user/repo[:QUANT]`, from the Hugging Face Hub.
 
-A name that was fetched before resolves through a link in the cache folder, with no network and no slow
+A name that was fetched before resolves through a record in the cache folder, with no network and no slow
 import. That is why the libraries are imported inside the functions that use them.
 """
 
+import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
+from ._cache_entries import CONVERTED_SUFFIX, MODELS, read_record
+from ._checksums import NOTE_SUFFIX, checksum
 from ._errors import PacklaneError
-from ._files import cache_folder, whole_file
+from ._files import cache_folder, can_create_in, whole_file
 from ._progress import note
 
 _REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -21,7 +24,10 @@ _LISTING_TIMEOUT_SECONDS = 8
 
 # The choice among a repo's files follows llama.cpp (common/download.cpp, MIT).
 _PREFERRED_QUANTS = ("Q4_K_M", "Q8_0")
-_NOT_A_MODEL = re.compile("mmproj|imatrix|mtp-|dflash-|eagle3-|dspark-", re.IGNORECASE)
+_COMPANION = re.compile(r"mmproj|^(mtp|dflash|eagle3|dspark)-", re.IGNORECASE)
+# Within a name, these words may mark a companion file, or only say how the model was made.
+_DOUBTFUL = re.compile("imatrix|mtp|dflash|eagle3|dspark", re.IGNORECASE)
+_WEIGHT_TYPE = re.compile(r"(?<![a-z0-9])([it]?q\d|b?f16|f32|[mn][xv]fp4)", re.IGNORECASE)
 _SHARD = re.compile(r"(?P<before>.+-)(?P<number>\d{5})(?P<after>-of-(?P<count>\d{5})\.gguf)", re.IGNORECASE)
 
 _CONVERTED_QUANT = "Q8_0"
@@ -43,17 +49,31 @@ def fetch_model(name: str, *, offline: bool = False) -> Path:
     if not _REPO.fullmatch(repo) or (separator and not _QUANT.fullmatch(quant)):
         raise PacklaneError(f"{name!r} is not a model name of the form user/repo[:QUANT]")
     quant = quant.upper()
-    entry = _cache_entry(repo, quant or "default")
+    record = _cache_entry(repo, quant or "default", NOTE_SUFFIX)
     with _explaining_disk_errors(repo):
-        if entry.is_file():
-            model = entry.readlink() if entry.is_symlink() else entry
-            if all(model.with_name(shard).is_file() for shard in _shards(model.name)):
-                return model
+        if model := _recorded_model(record):
+            return model
         model = _obtain_model(_open_repository(repo, offline), quant)
-        if model != entry:
-            with whole_file(entry) as link:
-                link.symlink_to(model)
+        if can_create_in(record.parent):
+            _record(record, model)
     return model
+
+
+def _recorded_model(path: Path) -> Path | None:
+    """None unless all of its shards are there and, if it was converted, it is undamaged."""
+    if "model" not in (record := read_record(path)):
+        return None
+    model = path.parent / record.get("model", str)
+    if not all(model.with_name(shard).is_file() for shard in _shards(model.name)):
+        return None
+    return model if "sha256" not in record or record.values["sha256"] == checksum([model]) else None
+
+
+def _record(path: Path, model: Path) -> None:
+    is_converted = model.parent == path.parent
+    record = {"model": model.name, "sha256": checksum([model])} if is_converted else {"model": str(model)}
+    with whole_file(path) as draft:
+        draft.write_text(json.dumps(record))
 
 
 def fetch_checkpoint(repo: str, *, offline: bool = False) -> Path:
@@ -81,6 +101,20 @@ class _Repository:
                 hf_hub_download(self.name, file, revision=revision, local_files_only=self.cached_only)
             )
 
+    def tensor_names(self, folder: Path, entry: str, revision: str) -> list[str] | None:
+        """From the index of a checkpoint's shards, or the header of its one file if the hub gives that."""
+        from huggingface_hub import parse_safetensors_file_metadata
+
+        from ._fields import Fields
+
+        if entry.endswith(".json"):
+            return list(Fields.from_json(folder / entry).table("weight_map").values)
+        if not self.cached_only:
+            # Without the header, the names are checked after the download.
+            with suppress(Exception):
+                return list(parse_safetensors_file_metadata(self.name, entry, revision=revision).tensors)
+        return None
+
     def announce(self, what: str) -> None:
         # The library draws the progress bars, but only on a terminal.
         note(
@@ -95,8 +129,8 @@ class _Repository:
         return PacklaneError(f"{self.name}: the repository has no {what}")
 
 
-def _cache_entry(repo: str, quant: str) -> Path:
-    return cache_folder().absolute() / "models" / repo.lower() / f"{quant}.gguf"
+def _cache_entry(repo: str, quant: str, suffix: str) -> Path:
+    return cache_folder().absolute() / MODELS / repo.lower() / f"{quant}{suffix}"
 
 
 def _open_repository(repo: str, offline: bool) -> _Repository:
@@ -124,12 +158,14 @@ def _cached_files(repo: str) -> list[str]:
     return sorted(path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*") if path.is_file())
 
 
+def _is_model(file: str) -> bool:
+    name = PurePosixPath(file).name.lower()
+    is_importance_matrix = "imatrix" in name and not _WEIGHT_TYPE.search(name)
+    return name.endswith(".gguf") and not _COMPANION.search(name) and not is_importance_matrix
+
+
 def _obtain_model(repository: _Repository, quant: str) -> Path:
-    models = [
-        file
-        for file in repository.files
-        if file.lower().endswith(".gguf") and not _NOT_A_MODEL.search(PurePosixPath(file).name)
-    ]
+    models = sorted(filter(_is_model, repository.files), key=lambda file: len(_DOUBTFUL.findall(file)))
     if models:
         return _download_gguf(repository, _choose_gguf(repository, models, quant))
     if not any(file in repository.files for file in _CHECKPOINT_ENTRIES):
@@ -138,9 +174,14 @@ def _obtain_model(repository: _Repository, quant: str) -> Path:
     from ._convert import convert, parse_weight_type
 
     weight_type = parse_weight_type(quant or _CONVERTED_QUANT).name
-    converted = _cache_entry(repository.name, weight_type)
-    if not converted.is_file():
-        convert(_download_checkpoint(repository), converted, weight_type)
+    converted, record = (
+        _cache_entry(repository.name, weight_type, end) for end in (CONVERTED_SUFFIX, NOTE_SUFFIX)
+    )
+    if not _recorded_model(record):
+        checkpoint = _download_checkpoint(repository)
+        converted.unlink(missing_ok=True)
+        convert(checkpoint, converted, weight_type)
+        _record(record, converted)
     return converted
 
 
@@ -185,8 +226,8 @@ def _commit_of(downloaded: Path, file: str) -> str:
 
 
 def _download_checkpoint(repository: _Repository) -> Path:
-    from ._convert import family_of
-    from ._convert.checkpoint import weight_files
+    from ._convert import check_convertible, family_of
+    from ._convert.checkpoint import INDEX, weight_files
     from ._fields import Fields
 
     entry = next((file for file in _CHECKPOINT_ENTRIES if file in repository.files), None)
@@ -194,18 +235,19 @@ def _download_checkpoint(repository: _Repository) -> Path:
         raise repository.lacks("safetensors checkpoint")
     repository.announce("safetensors checkpoint")
     config = repository.download("config.json")
-    # An unsupported model is refused before its weights are downloaded.
     family_of(Fields(Fields.from_json(config).values, f"{repository.name}: config.json"))
-    commit = _commit_of(config, "config.json")
+    commit, folder = _commit_of(config, "config.json"), config.parent
     extras = [
         file for pattern in _CHECKPOINT_EXTRAS for file in repository.files if fnmatchcase(file, pattern)
     ]
-    # The weights come last, so that a download which was cut short cannot pass for a whole checkpoint.
-    for file in ("tokenizer.json", *extras, entry):
+    for file in ("tokenizer.json", *extras, *([INDEX] if entry == INDEX else [])):
         repository.download(file, commit)
-    for shard in weight_files(config.parent):
+    # The weights come last. So an unsupported checkpoint is refused before they are downloaded, and a
+    # download that was cut short cannot pass for a whole checkpoint.
+    check_convertible(folder, repository.tensor_names(folder, entry, commit))
+    for shard in weight_files(folder) if entry == INDEX else [folder / entry]:
         repository.download(shard.name, commit)
-    return config.parent
+    return folder
 
 
 @contextmanager

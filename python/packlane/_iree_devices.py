@@ -2,15 +2,22 @@
 
 import ctypes
 import functools
+import os
 import threading
+import time
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import iree.runtime as iree
 
 from ._devices import Device
 from ._errors import PacklaneError
+from ._machine import cpu_quota
 
 MAX_THREADS = 64
+
+_TASKS = Path("/proc/self/task")
 
 # IREE's name for the driver of each kind of GPU, and what that needs.
 _DRIVERS = {
@@ -35,14 +42,29 @@ def check_threads(threads: int | None) -> None:
 def thread_flag(threads: int | None) -> str:
     check_threads(threads)
     # 0 asks for one worker on each physical core.
-    return f"--task_topology_group_count={threads or 0}"
+    return f"--task_topology_group_count={threads or min(cpu_quota() or 0, MAX_THREADS)}"
 
 
 @functools.cache
 def open_cpu(threads: int | None) -> Any:
     with _flags_lock:
         iree.flags.parse_flags(thread_flag(threads))
-        return iree._binding.create_hal_driver("local-task").create_default_device()
+        earlier = set(_TASKS.glob("*"))
+        device = iree._binding.create_hal_driver("local-task").create_default_device()
+        if len(allowed := os.sched_getaffinity(0)) < (os.cpu_count() or 0):
+            for task in set(_TASKS.glob("*")) - earlier:
+                with suppress(ProcessLookupError, FileNotFoundError):
+                    _confine(task, allowed)
+        return device
+
+
+def _confine(task: Path, allowed: set[int]) -> None:
+    """Given a count, each of IREE's workers lets itself run on every processor, and then goes to sleep."""
+    deadline = time.monotonic() + 1
+    while "State:\tS" not in (task / "status").read_text() and time.monotonic() < deadline:
+        time.sleep(0.001)
+    if not os.sched_getaffinity(int(task.name)) <= allowed:
+        os.sched_setaffinity(int(task.name), allowed)
 
 
 def find_gpu(device: Device) -> tuple[Any, dict[str, Any]]:

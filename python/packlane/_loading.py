@@ -1,6 +1,5 @@
 """What every kind of model needs to run: its module in a runtime, and its tokenizer."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Protocol
@@ -10,6 +9,7 @@ from ._bundle import ARCHIVE, MLIR, Bundle
 from ._cache import runnable_module
 from ._devices import Device, device_for
 from ._errors import PacklaneError
+from ._machine import memory_bytes
 from ._tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -24,14 +24,14 @@ class LoadedModule(Protocol):
 
 
 def load_parts(
-    bundle: Bundle, threads: int | None, device: str | None
+    bundle: Bundle, threads: int | None, device: str | None, chat_template: str | None = None
 ) -> tuple[LoadedModule, Future[Tokenizer]]:
     """A bundle without a usable tokenizer still takes ids, so that error waits in the future."""
     chosen = _device_of(bundle, device)
     _check_memory(bundle)
     # Both take long to load. The tokenizer's temporaries are gone before the KV cache is made.
     with ThreadPoolExecutor(1) as loader:
-        tokenizer = loader.submit(bundle.load_tokenizer)
+        tokenizer = loader.submit(bundle.load_tokenizer, chat_template)
         if bundle.runtime == "xla":
             from ._xla.runtime import XlaRuntime
 
@@ -40,7 +40,12 @@ def load_parts(
     _core.release_free_memory()
     manifest = bundle.manifest
     module, archive = runnable_module(bundle), bundle.folder / ARCHIVE
-    return Runtime(module, archive, manifest["entry_points"], manifest["tensors"], threads, chosen), tokenizer
+    runtime = Runtime(module, archive, manifest["entry_points"], manifest["tensors"], threads, chosen)
+    if chosen.kind != "cpu":
+        from ._gpu_check import check_first_use
+
+        check_first_use(bundle, runtime, chosen)
+    return runtime, tokenizer
 
 
 def check_tokens(tokens: Sequence[int], context: int, vocabulary: int) -> None:
@@ -48,6 +53,13 @@ def check_tokens(tokens: Sequence[int], context: int, vocabulary: int) -> None:
         raise PacklaneError(f"got {len(tokens)} tokens; the context holds from 1 to {context}")
     if outside := [token for token in tokens if not 0 <= token < vocabulary]:
         raise PacklaneError(f"token {outside[0]} is outside the vocabulary of {vocabulary}")
+
+
+def require_finite(values: "NDArray[np.float32]", name: str) -> None:
+    import numpy as np
+
+    if not np.isfinite(values).all():
+        raise PacklaneError(f"{name} holds NaN or infinite values; the model's weights may be damaged")
 
 
 def _device_of(bundle: Bundle, name: str | None) -> Device:
@@ -59,11 +71,11 @@ def _device_of(bundle: Bundle, name: str | None) -> Device:
 
 def _check_memory(bundle: Bundle) -> None:
     cache = bundle.cache_bytes
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = memory_bytes()
     if cache > memory:
         each = f" in each of {bundle.slots} slots" if bundle.slots > 1 else ""
         raise PacklaneError(
             f"a context of {bundle.manifest['context']} tokens{each} "
             f"needs a KV cache of {cache / 1e9:.1f} GB, "
-            f"and this machine has {memory / 1e9:.1f} GB of memory"
+            f"and this process may use {memory / 1e9:.1f} GB of memory"
         )

@@ -1,14 +1,19 @@
 """Reading and checking a bundle's manifest, which docs/architecture.md describes."""
 
+import hashlib
+import json
 import math
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ._errors import PacklaneError
 from ._fields import Fields
+from ._migration import from_format_1
 from ._options import CompileOptions
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 
 _LARGEST_BYTES = 64_000_000
@@ -16,7 +21,12 @@ _LARGEST_RANK = 4
 _LARGEST_ARGUMENT = 2**28
 _LARGEST_TENSOR = 2**48
 _DECODER_FUNCTIONS = ("prefill", "decode", "head")
-_TEXT_OPTIONS = ("target", "kernels", "profile", "cache_type_k", "cache_type_v", "block_order", "weights")
+_TEXT_OPTIONS = (
+    *("target", "kernels", "profile", "cache_type_k", "cache_type_v"),
+    *("block_order", "weights", "pre_tokenizer"),
+)
+# A wrong value under one of these keys could change a result without contradicting any part.
+_SEALED_KEYS = ("context", "pooling", "entry_points", "text")
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -29,7 +39,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     manifest = Fields.from_json(path)
     if "packlane_bundle" not in manifest:
         raise PacklaneError(f"{path}: not the manifest of a Packlane bundle")
-    if (version := manifest.count("packlane_bundle")) != FORMAT_VERSION:
+    if (version := manifest.count("packlane_bundle")) > FORMAT_VERSION:
         raise PacklaneError(f"{folder}: bundle format {version} needs a newer Packlane")
     for key in ("architecture", "target", "kernels"):
         manifest.get(key, str)
@@ -50,7 +60,27 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         work.get("description", str)
         _size(work, "weight_bytes")
         _size(work, "weight_elements")
+    if version == 1:
+        return from_format_1(dict(manifest.values))
+    manifest.count("trained_context")
+    manifest.require_neutral({"sampled_parts": None})
+    manifest.table("gpu_check").list_of("tokens", int, [])
+    manifest.table("gpu_check").list_of("values", float, [])
+    if manifest.get("checksum", str) != manifest_checksum(manifest.values):
+        raise PacklaneError(f"{path}: was changed after it was written; compile the bundle again")
     return dict(manifest.values)
+
+
+def manifest_checksum(manifest: Mapping[str, Any]) -> str:
+    sealed = {key: manifest.get(key) for key in _SEALED_KEYS}
+    return hashlib.sha256(json.dumps(sealed, sort_keys=True).encode()).hexdigest()
+
+
+def parts_in(folder: Path) -> list[Path]:
+    """The files that Packlane wrote into a bundle, with the manifest last. Another folder has none."""
+    with suppress(PacklaneError):
+        return [folder / name for name in (*read_manifest(folder)["files"], MANIFEST)]
+    return []
 
 
 def _tables_in(table: Fields) -> dict[str, Fields]:
@@ -89,7 +119,7 @@ def _check_parts(manifest: Fields) -> None:
         if path.is_absolute() or ".." in path.parts or not name.isprintable():
             raise files.error(repr(name), "is not a path inside the bundle")
         _size(files, name)
-        fingerprints.get(name, str, "")
+        fingerprints.get(name, str)
     for name in ("model.mlir", "model.irpa"):
         files.get(name, int)
 

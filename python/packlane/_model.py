@@ -1,14 +1,18 @@
 """A loaded model: generation, logits and tokenizing."""
 
+import threading
 import time
+import weakref
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from . import _core
 from ._bundle import Bundle
+from ._conversation import Prompt, chat_prompt
 from ._errors import PacklaneError
-from ._loading import check_tokens, load_parts
-from ._options import Sampling, core_sampling
+from ._loading import check_tokens, load_parts, require_finite
+from ._sampling import Sampling, core_sampling
 from ._slots import Slots
 from ._tokenizer import Tokenizer
 
@@ -20,8 +24,10 @@ if TYPE_CHECKING:
 class Reply:
     """Text as it is generated. Iterate over it for the pieces, or call `text` for all of it."""
 
-    def __init__(self, generator: _core.Generator, tokenizer: Tokenizer, prompt: list[int]) -> None:
-        self.prompt_tokens = prompt
+    def __init__(
+        self, generator: _core.Generator, tokenizer: Tokenizer, prompt: Prompt, lock: "threading.RLock"
+    ) -> None:
+        self.prompt_tokens = prompt.tokens
         self.cached_tokens = 0
         """How many of them the KV cache held already."""
         self.tokens: list[int] = []
@@ -31,7 +37,12 @@ class Reply:
         self._generator: _core.Generator | None = generator
         self._stop_reason = "running"
         self._seen: list[str] = []
-        self._pieces = tokenizer.stream(prompt, iter(self._next_token, None))
+        self._pieces = tokenizer.stream(
+            prompt.tokens, iter(self._next_token, None), opens_turn=prompt.opens_turn
+        )
+        self._lock = lock
+        self._thread = threading.current_thread()
+        self._ahead: deque[str | PacklaneError] = deque()
 
     @property
     def stop_reason(self) -> str:
@@ -48,8 +59,12 @@ class Reply:
         return self
 
     def __next__(self) -> str:
-        self._seen.append(next(self._pieces))
-        return self._seen[-1]
+        with self._lock:
+            piece = self._ahead.popleft() if self._ahead else next(self._pieces)
+            if isinstance(piece, PacklaneError):
+                raise piece
+            self._seen.append(piece)
+            return piece
 
     def _next_token(self) -> int | None:
         if self._generator is None:
@@ -65,22 +80,34 @@ class Reply:
             self.tokens.append(token)
         return token
 
-    def _supersede(self) -> None:
+    def _give_up_cache(self) -> None:
+        """A later call of its own thread ends it. For another thread's, it first generates the rest."""
+        if self._thread is not threading.current_thread():
+            try:
+                self._ahead.extend(self._pieces)
+            except PacklaneError as error:
+                self._ahead.append(error)
         if self._stop_reason == "running":
             self._generator = None
             self._stop_reason = "superseded"
 
 
 class Model:
-    """Made by `packlane.load`. It has one KV cache, and so serves one call at a time."""
+    """Made by `packlane.load`. It has one KV cache, so the calls of several threads take turns."""
 
-    def __init__(self, bundle: Bundle, threads: int | None = None, device: str | None = None) -> None:
+    def __init__(
+        self,
+        bundle: Bundle,
+        threads: int | None = None,
+        device: str | None = None,
+        chat_template: str | None = None,
+    ) -> None:
         manifest = bundle.manifest
         if bundle.is_embedding_model:
             raise PacklaneError(
                 f"{manifest['source']['path']}: an embedding model generates no text; use `packlane embed`"
             )
-        self._runtime, self._tokenizer = load_parts(bundle, threads, device)
+        self._runtime, self._tokenizer = load_parts(bundle, threads, device, chat_template)
         entries = manifest["entry_points"]
         self.context_length: int = manifest["context"]
         self.vocabulary_size = bundle.vocabulary_size
@@ -91,7 +118,8 @@ class Model:
         self._executor = _core.PythonExecutor(
             self._forward, self.context_length, self._batch, self.vocabulary_size
         )
-        self._reply: Reply | None = None
+        self._reply: weakref.ref[Reply] | None = None
+        self._lock = threading.RLock()
 
     @property
     def has_chat_template(self) -> bool:
@@ -104,7 +132,7 @@ class Model:
         self, prompt: str, *, max_tokens: int | None = None, sampling: Sampling | None = None
     ) -> Reply:
         """Continues the text as it is, without the chat template."""
-        return self._start(self._prompt_tokens(prompt), max_tokens, sampling)
+        return self._start(Prompt(self._prompt_tokens(prompt)), max_tokens, sampling)
 
     def chat(
         self,
@@ -113,26 +141,28 @@ class Model:
         max_tokens: int | None = None,
         sampling: Sampling | None = None,
     ) -> Reply:
-        """Answers one message from the user, or a list of messages with `role` and `content`."""
+        """Answers one message from the user, or a list of messages with `role` and `content`.
+
+        If the last message is the assistant's, the reply continues it.
+        """
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
-        return self._start(self._tokenizer.result().encode_chat(messages), max_tokens, sampling)
+        return self._start(chat_prompt(self._tokenizer.result(), messages), max_tokens, sampling)
 
     def logits(self, tokens: Sequence[int], *, stepwise: bool = False) -> "NDArray[np.float32]":
         """`[tokens, vocabulary]`, computed in batches or, if `stepwise`, token by token."""
         import numpy as np
 
         check_tokens(tokens, self.context_length, self.vocabulary_size)
-        self._take_cache()
         logits = np.empty((len(tokens), self.vocabulary_size), np.float32)
-        if stepwise:
-            for position, token in enumerate(tokens):
-                logits[position] = self._forward([token], position)
-            return logits
-        position = 0
-        for rows in self._logit_rows(tokens):
-            logits[position : position + len(rows)] = rows
-            position += len(rows)
+        with self._lock:
+            self._take_cache()
+            steps = (self._forward([token], position) for position, token in enumerate(tokens))
+            position = 0
+            for rows in steps if stepwise else self._logit_rows(tokens):
+                require_finite(rows, f"a row of logits from position {position} on")
+                logits[position : position + len(rows)] = rows
+                position += len(rows)
         return logits
 
     def _prompt_tokens(self, text: str, *, parse_special: bool = True) -> list[int]:
@@ -152,22 +182,24 @@ class Model:
                 yield head[:count]
 
     def _take_cache(self) -> None:
-        if self._reply:
-            self._reply._supersede()
+        if self._reply and (reply := self._reply()):
+            reply._give_up_cache()
 
-    def _start(self, prompt: list[int], max_tokens: int | None, sampling: Sampling | None) -> Reply:
+    def _start(self, prompt: Prompt, max_tokens: int | None, sampling: Sampling | None) -> Reply:
         tokenizer = self._tokenizer.result()
         generator = _core.Generator(
             self._executor,
-            prompt,
-            core_sampling(sampling or Sampling()),
+            prompt.tokens,
+            core_sampling(sampling or Sampling(), tokenizer.settings.sampling),
             list(tokenizer.settings.stop_tokens),
             -1 if max_tokens is None else max_tokens,
         )
-        self._take_cache()
-        self._reply = Reply(generator, tokenizer, prompt)
-        self._reply.cached_tokens = generator.reuse(self._forward.cached)
-        return self._reply
+        with self._lock:
+            self._take_cache()
+            reply = Reply(generator, tokenizer, prompt, self._lock)
+            reply.cached_tokens = generator.reuse(self._forward.cached)
+            self._reply = weakref.ref(reply)
+        return reply
 
 
 class _Forward:

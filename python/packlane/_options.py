@@ -1,12 +1,12 @@
-"""What can be chosen when compiling and when sampling."""
+"""What can be chosen when compiling."""
 
-import secrets
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, TypedDict, get_args
+from typing import Any, Literal, TypedDict, get_args
 
 from . import _core
 from ._errors import PacklaneError
+from ._pretokenizers import find_pre_tokenizer
 
 Kernels = Literal["tuned", "portable"]
 RuntimeName = Literal["iree", "xla"]
@@ -31,13 +31,28 @@ class CompileOptions(TypedDict, total=False):
     quant_types: bool
     dump_passes: str | Path
     shard: int
+    pre_tokenizer: str
+
+
+_DEFAULTS = {"profile": "desktop", "weights": "archive", "slots": 1, "shard": 1} | dict.fromkeys(
+    ("cache_type_k", "cache_type_v"), "f16"
+)
 
 
 def core_options(options: CompileOptions) -> _core.CompileOptions:
     if unknown := sorted(options.keys() - CompileOptions.__annotations__.keys()):
         known = ", ".join(CompileOptions.__annotations__)
         raise PacklaneError(f"unknown option {unknown[0]!r}; the options are {known}")
-    return _core.CompileOptions(**options)
+    for_core = options.copy()
+    if (name := for_core.pop("pre_tokenizer", None)) is not None:
+        find_pre_tokenizer(name)
+    return _core.CompileOptions(**for_core)
+
+
+def settled(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The same for all spellings of the same choices. Those that are the default are left out."""
+    spelled = {key: value.lower() if isinstance(value, str) else value for key, value in options.items()}
+    return {key: value for key, value in spelled.items() if value and value != _DEFAULTS.get(key)}
 
 
 def runtime_of(target: str) -> RuntimeName:
@@ -51,23 +66,3 @@ def options_for_runtime(runtime: RuntimeName | None, options: CompileOptions) ->
     if runtime and "target" in options and (own := runtime_of(options["target"])) != runtime:
         raise PacklaneError(f"target {options['target']} runs on {own}, not on {runtime}")
     return options | {"target": "xla"} if runtime == "xla" else options
-
-
-@dataclass(frozen=True, kw_only=True)
-class Sampling:
-    """How the next token is picked. The meanings and defaults are llama.cpp's."""
-
-    temperature: float = 0.8
-    """0 picks the likeliest token."""
-    top_k: int = 40
-    top_p: float = 0.95
-    min_p: float = 0.05
-    repeat_penalty: float = 1.0
-    repeat_last_n: int = 64
-    seed: int | None = None
-    """None or a negative number gives a new one for each reply."""
-
-
-def core_sampling(sampling: Sampling) -> _core.SamplingOptions:
-    seed = secrets.randbits(64) if sampling.seed is None or sampling.seed < 0 else sampling.seed % 2**64
-    return _core.SamplingOptions(**asdict(sampling) | {"seed": seed})

@@ -4,7 +4,10 @@ The names, and what each one implies, are llama.cpp's (src/llama-vocab.cpp, MIT)
 the models' own tokenizer.json files.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+
+from ._errors import PacklaneError
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,9 @@ PRE_TOKENIZERS = (
         whole_words_first=True,
         adds_bos=True,
     ),
-    PreTokenizer(("smaug-bpe", "dbrx"), (_LLAMA3,)),
+    # llama.cpp merges every word of this one, although its models' own tokenizers do not.
+    PreTokenizer(("smaug-bpe",), (_LLAMA3,), whole_words_first=True),
+    PreTokenizer(("dbrx",), (_LLAMA3,)),
     PreTokenizer(
         (
             *("qwen2", "deepseek-r1-qwen", "stablelm2", "megrez", "kormo", "f2llmv2", "domyn-edge"),
@@ -113,3 +118,41 @@ PRE_TOKENIZERS = (
 )
 
 BY_NAME = {name: entry for entry in PRE_TOKENIZERS for name in entry.names}
+
+# A token and its id, which together tell one published vocabulary from the others.
+_LANDMARKS = {
+    ("<|begin_of_text|>", 128000): "llama-bpe",
+    ("<|endoftext|>", 151643): "qwen2",
+    ("<\uff5cend\u2581of\u2581sentence\uff5c>", 151643): "deepseek-r1-qwen",
+    ("<|endoftext|>", 50256): "gpt-2",
+    ("<|endoftext|>", 100257): "dbrx",
+    ("<|end_of_text|>", 100257): "dbrx",
+    ("<|endoftext|>", 199999): "gpt-4o",
+    ("[AVAILABLE_TOOLS]", 5): "tekken",
+    ("<repo_name>", 3): "smollm",
+    ("<fim_prefix>", 1): "starcoder",
+    ("<|padding|>", 1): "mpt",
+    (">>ANSWER<<", 5): "falcon",
+    ("<\uff5cbegin\u2581of\u2581sentence\uff5c>", 32013): "deepseek-coder",
+    ("<\uff5cbegin\u2581of\u2581sentence\uff5c>", 100000): "deepseek-llm",
+}
+# Every model of these architectures has one splitter.
+_BY_ARCHITECTURE = {
+    "qwen2": "qwen2",
+    "qwen3": "qwen2",
+    "qwen3moe": "qwen2",
+    "smollm3": "smaug-bpe",
+    "gpt2": "gpt-2",
+}
+
+
+def find_pre_tokenizer(name: str) -> PreTokenizer:
+    if name.lower() not in BY_NAME:
+        raise PacklaneError(f"unknown pre-tokenizer {name!r}; the known ones are {', '.join(BY_NAME)}")
+    return BY_NAME[name.lower()]
+
+
+def recognise(ids: Mapping[str, int], architecture: str) -> str | None:
+    """The name for a file that states none, if its vocabulary or its architecture gives it away."""
+    by_vocabulary = (name for (text, token), name in _LANDMARKS.items() if ids.get(text) == token)
+    return next(by_vocabulary, _BY_ARCHITECTURE.get(architecture))

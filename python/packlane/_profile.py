@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 import tempfile
 from dataclasses import dataclass
 from importlib.resources import files
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from ._bundle import ARCHIVE, Bundle
 from ._cache import runnable_module
+from ._children import running
 from ._devices import device_for
 from ._errors import PacklaneError
 from ._iree_devices import thread_flag
@@ -79,7 +79,8 @@ def profile(
 
 def _iree_tool(name: str, *arguments: str, folder: Path) -> str:
     program = str(files("iree._runtime_libs") / name)
-    result = subprocess.run([program, *arguments], cwd=folder, capture_output=True, text=True, check=False)
-    if result.returncode != 0:
-        raise PacklaneError(f"{name} failed: {result.stderr.strip()[:400]}")
-    return result.stdout
+    with running([program, *arguments], folder) as child:
+        output, messages = child.communicate()
+    if child.returncode != 0:
+        raise PacklaneError(f"{name} failed: {messages.strip()[:400]}")
+    return output

@@ -1,8 +1,7 @@
 """A compiled module, loaded into IREE's runtime with its archive mapped."""
 
-import mmap
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from ._devices import Device
 from ._errors import PacklaneError
 from ._iree_memory import ELEMENTS, GpuMemory, HostMemory
+from ._mapped import MappedPart
 
 # Buffers must not outlive the instance, so it is kept for the whole process.
 _INSTANCE = iree.VmInstance()
@@ -31,17 +31,16 @@ class Runtime:
         device: Device,
     ) -> None:
         """`entry_points` and `tensors` are as in a manifest."""
-        self._module_path = module
         self._memory = HostMemory(threads) if device.kind == "cpu" else GpuMemory(device)
         # IREE imports an argument only from writable memory. Nothing writes, so pages stay shared.
-        self._archive = _map(
-            archive, writable=any(entry["weight_arguments"] for entry in entry_points.values())
-        )
+        has_weight_arguments = any(entry["weight_arguments"] for entry in entry_points.values())
+        self._archive = MappedPart(archive, writable=has_weight_arguments)
+        self._module = MappedPart(module)
         self._parameters = iree.ParameterIndex()
         with _explaining_iree_errors(archive):
-            self._parameters.load_from_file_handle(iree.FileHandle.wrap_memory(self._archive), "irpa")
+            self._parameters.load_from_file_handle(iree.FileHandle.wrap_memory(self._archive.bytes), "irpa")
         with _explaining_iree_errors(module):
-            program = iree.VmModule.mmap(_INSTANCE, str(module))
+            program = iree.VmModule.wrap_buffer(_INSTANCE, self._module.bytes)
             provider = self._parameters.create_provider(scope="model")
             support = [
                 iree.create_io_parameters_module(_INSTANCE, provider),
@@ -67,31 +66,24 @@ class Runtime:
         for (_, array), values in zip(buffers, inputs, strict=True):
             array[: len(np.asarray(values))] = values
         results = iree.VmVariantList(len(outputs))
-        with _explaining_iree_errors(self._module_path):
+        self._module.require_unchanged()
+        with _explaining_iree_errors(self._module.path):
             self._memory.send(buffers)
             self._context.invoke(function, arguments, results)
+            self._archive.require_unchanged()
             views = [results.get_as_object(index, iree.HalBufferView) for index in range(len(results))]
             if [view.shape for view in views] != [spec["shape"] for spec in outputs]:
                 raise PacklaneError(
-                    f"{self._module_path}: {name} gives other shapes than the manifest states"
+                    f"{self._module.path}: {name} gives other shapes than the manifest states"
                 )
             return [self._memory.read(view) for view in views]
 
     def _weight(self, entry: Any, layout: Mapping[str, Any]) -> Any:
         _, offset = entry.file_storage
-        buffer = self._memory.hold(self._archive[offset : offset + entry.length])
+        buffer = self._memory.hold(self._archive.bytes[offset : offset + entry.length])
         if layout["kind"] == "Dense":
             return iree.HalBufferView(buffer, layout["shape"], ELEMENTS[layout["dtype"]][1])
         return iree.HalBufferView(buffer, [entry.length], iree.HalElementType.INT_8)
-
-
-def _map(path: Path, *, writable: bool) -> memoryview:
-    with path.open("rb") as file:
-        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY if writable else mmap.ACCESS_READ)
-    # Every token walks all the weights, and with small pages a tenth of that goes to page tables.
-    with suppress(OSError):
-        mapping.madvise(mmap.MADV_HUGEPAGE)
-    return memoryview(mapping)
 
 
 @contextmanager

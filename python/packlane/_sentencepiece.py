@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from ._merges import Merge, usable_merges
-from ._token_table import SPECIAL_TYPES, Scheme, TokenTable
+from ._token_table import PREPEND_SCHEME_KEY, SPECIAL_TYPES, Scheme, TokenTable
 from ._tokenizer import SPACE_MARK
 
 _SCORES = "tokenizer.ggml.scores"
@@ -15,12 +15,6 @@ _SCORES = "tokenizer.ggml.scores"
 
 def sentencepiece(table: TokenTable) -> Scheme:
     ids = table.ids
-    normalizers: list[dict[str, Any]] = [
-        {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK}
-    ]
-    if table.flag("add_space_prefix", True):
-        # Unlike Metaspace, Prepend also marks text that already starts with a space, as SentencePiece does.
-        normalizers.append({"type": "Prepend", "prepend": SPACE_MARK})
     decoders = [
         {"type": "Replace", "pattern": {"String": SPACE_MARK}, "content": " "},
         {"type": "ByteFallback"},
@@ -28,7 +22,7 @@ def sentencepiece(table: TokenTable) -> Scheme:
     ]
     spells_every_byte = all(f"<0x{b:02X}>" in ids or (b < 0x80 and chr(b) in ids) for b in range(256))
     stages = {
-        "normalizer": {"type": "Sequence", "normalizers": normalizers},
+        **_space_stages(table),
         "decoder": {"type": "Sequence", "decoders": decoders},
         "model": {
             "type": "BPE",
@@ -46,6 +40,26 @@ def sentencepiece(table: TokenTable) -> Scheme:
         adds_bos=table.added_by("add_bos_token", bos, True) is not None,
         closing_token=table.added_by("add_eos_token", eos, False),
     )
+
+
+def _space_stages(table: TokenTable) -> dict[str, Any]:
+    """The stages that mark spaces, and that put a mark before the text."""
+    metadata = table.metadata
+    # No Gemma adds a space, but Ollama's files do not say so.
+    is_gemma = metadata.get("general.architecture", str, "").startswith("gemma")
+    adds_space = table.flag("add_space_prefix", not is_gemma)
+    metadata.require_neutral({PREPEND_SCHEME_KEY: ("never", "first", "always")})
+    scheme = metadata.get(PREPEND_SCHEME_KEY, str, "")
+    if adds_space and scheme in ("first", "always"):
+        marks = {"type": "Metaspace", "replacement": SPACE_MARK, "whitespace_match": "only_space"}
+        return {"piece_normalizer": marks | {"prepend": scheme}}
+    normalizers: list[dict[str, Any]] = [
+        {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK}
+    ]
+    if adds_space and not scheme:
+        # Unlike Metaspace, Prepend also marks text that already starts with a space, as SentencePiece does.
+        normalizers.append({"type": "Prepend", "prepend": SPACE_MARK})
+    return {"normalizer": {"type": "Sequence", "normalizers": normalizers}}
 
 
 def _merges_by_score(table: TokenTable) -> list[Merge]:

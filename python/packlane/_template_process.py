@@ -1,14 +1,6 @@
-"""The program that renders chat templates as `transformers` does, within limits that it sets on itself.
-
-It reads a request and writes an answer, each one line of JSON, until its input ends. It imports nothing
-from the package, and so starts quickly.
-"""
+"""Renders a chat template as `transformers` does. It runs in a `Sandbox`."""
 
 import json
-import resource
-import signal
-import sys
-from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, NoReturn
@@ -55,37 +47,26 @@ class _DictMaker:
         return dict(*tables, **entries)
 
 
-def main() -> None:
-    megabytes = int(sys.argv[1])
-    # This fails where a lower limit holds already.
-    with suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_AS, (megabytes * 10**6, megabytes * 10**6))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    # The signal's default action ends the process, even within one long operation of Python's.
-    signal.signal(signal.SIGPROF, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
-    for line in sys.stdin.buffer:
-        print(json.dumps(_answer(line, megabytes)), flush=True)
-
-
-def _answer(line: bytes, megabytes: int) -> dict[str, str]:
+def answer(request: dict[str, Any]) -> dict[str, Any]:
     try:
-        request = json.loads(line)
-        signal.setitimer(signal.ITIMER_PROF, request["seconds"])
         text = _compile(request["template"]).render(request["variables"])
         if len(text) <= request["characters"]:
             return {"text": text}
         cause = f"wrote more than the limit of {request['characters']} characters"
     except _RefusalError as error:
-        cause = f"refuses this conversation: {error}"
+        return {"cause": _printable(f"refuses this conversation: {error}"), "is_refusal": True}
     except TemplateSyntaxError as error:
         cause = f"is invalid at line {error.lineno}: {error.message}"
     except MemoryError:
-        cause = f"needs more than the limit of {megabytes} MB of memory"
+        raise
     except Exception as error:  # A template is a program, and can raise anything that Python can.
         cause = f"failed: {str(error) or type(error).__name__}"
-    # The template chose some of these words, and they go to a terminal.
-    return {"cause": "".join(letter if letter.isprintable() else " " for letter in cause[:_LONGEST_CAUSE])}
+    return {"cause": _printable(cause)}
+
+
+def _printable(cause: str) -> str:
+    """The template chose some of these words, and they go to a terminal."""
+    return "".join(letter if letter.isprintable() else " " for letter in cause[:_LONGEST_CAUSE])
 
 
 @lru_cache(maxsize=4)
@@ -126,7 +107,3 @@ def _refuse(message: object) -> NoReturn:
 
 def _format_now(format: str) -> str:
     return datetime.now().strftime(format)
-
-
-if __name__ == "__main__":
-    main()

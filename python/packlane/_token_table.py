@@ -4,6 +4,7 @@ The defaults and the spellings are llama.cpp's (src/llama-vocab.cpp, MIT).
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from ._tokenizer import SPACE_MARK
 T = TypeVar("T")
 
 TOKENS_KEY = "tokenizer.ggml.tokens"
+PREPEND_SCHEME_KEY = "tokenizer.ggml.metaspace.prepend_scheme"
 _TYPES_KEY = "tokenizer.ggml.token_type"
 
 RAW_BYTE = re.compile("[\ud800-\udfff]")
@@ -31,6 +33,8 @@ STOP_SPELLINGS = frozenset(
         *("<|return|>", "<|call|>", "<|calls|>", "<|flush|>"),
     }
 )
+# Vocabularies also hold these as plain words, such as HTML's tags.
+_ALSO_TEXT = re.compile(r"</?\w{1,8}>|\[\w+\]", re.ASCII)
 # Code models start another file with the last three.
 _STOP_ROLES = ("eot", "eom", "fim_pad", "fim_rep", "fim_sep")
 
@@ -161,11 +165,11 @@ class TokenTable:
             raise self.metadata.error(TOKENS_KEY, f"holds {text!r} twice, as {self.ids[text]} and {token}")
 
     def _assign_roles(self) -> None:
-        self.stops.update(self._retype(tuple(STOP_SPELLINGS), TokenType.CONTROL))
+        self.stops.update(self._controls(STOP_SPELLINGS))
         for role in dict.fromkeys((*_STOP_ROLES, *_ROLE_SPELLINGS)):
             names = (role, _OLDER_ROLE_NAMES.get(role, role))
             tokens = [token for name in {*names} for token in self._named(f"tokenizer.ggml.{name}_token_id")]
-            tokens = tokens or self._retype(_ROLE_SPELLINGS.get(role, ()), TokenType.CONTROL)
+            tokens = tokens or self._controls(_ROLE_SPELLINGS.get(role, ()))
             if role in _STOP_ROLES:
                 self.stops.update(tokens)
         for key in ("tokenizer.ggml.eos_token_id", "tokenizer.ggml.eos_token_ids"):
@@ -175,7 +179,22 @@ class TokenTable:
         if any(first in self.ids and second in self.ids for first, second in _HARMONY_STOPS):
             self.stops.difference_update(self._retype(("<|end|>",), TokenType.USER_DEFINED))
 
-    def _retype(self, spellings: tuple[str, ...], kind: TokenType) -> list[int]:
+    def _controls(self, spellings: Iterable[str]) -> list[int]:
+        """The control tokens among these spellings, which get that type if their converter gave another."""
+        return self._retype(filter(self._is_control, spellings), TokenType.CONTROL)
+
+    def _is_control(self, text: str) -> bool:
+        if (token := self.ids.get(text)) is None:
+            return False
+        values = self.metadata.values
+        return (
+            self.types[token] == TokenType.CONTROL
+            or (self.types[token] == TokenType.USER_DEFINED and not _ALSO_TEXT.fullmatch(text))
+            or any(values.get(f"tokenizer.ggml.{role}_token_id") == token for role in ("eos", "eot", "eom"))
+            or text in str(values.get("tokenizer.chat_template", ""))
+        )
+
+    def _retype(self, spellings: Iterable[str], kind: TokenType) -> list[int]:
         tokens = [self.ids[text] for text in spellings if text in self.ids]
         for token in tokens:
             self.types[token] = kind

@@ -1,18 +1,19 @@
 """Text to token ids and back, from a bundle's tokenizer.json and its settings."""
 
-import codecs
+import functools
 import re
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 import tokenizers
 
-from ._disguise import Disguise, any_of
 from ._errors import PacklaneError
 from ._fields import Fields
+from ._reply_text import ReplyText
+from ._sampling import DEFAULTS, checked_setting
 
 SPACE_MARK = "\u2581"
 """How SentencePiece spells a space."""
@@ -26,12 +27,16 @@ _BYTE_LEVEL_ALPHABET = {chr(byte): bytes([byte]) for byte in _PRINTABLE_BYTES} |
     chr(0x100 + rank): bytes([byte]) for rank, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE_BYTES}))
 }
 
-_LONGEST_CHARACTER = 4
+# It joins with no text, and so takes the space that SentencePiece puts before the first word.
+_NEUTRAL_START = "\x02"
+# The end of a piece of text may be cut into more tokens than the whole text has there.
+_TOKENS_AT_A_CUT = 256
+_USUAL_CHARACTERS_PER_TOKEN = 8
 _LARGEST_ID = 2**31 - 1
 
-_SPELLED_ROLES = ("bos_token", "eos_token", "pad_token", "unk_token")
+SPELLED_ROLES = ("bos_token", "eos_token", "pad_token", "unk_token")
 """The settings that a chat template sees under the same names."""
-_ROLES = (*_SPELLED_ROLES, "closing_token")
+_ROLES = (*SPELLED_ROLES, "closing_token")
 
 
 @dataclass(frozen=True)
@@ -54,12 +59,16 @@ class TextSettings:
     """Whether tokens are spelled in GPT-2's byte alphabet rather than as SentencePiece pieces."""
     irregular_tokens: tuple[tuple[int, str], ...] = ()
     """Tokens that do not print as they are spelled, each with the bytes it prints, in hex."""
+    sampling: dict[str, float] = field(default_factory=dict)
+    """The settings of `Sampling` that the model recommends."""
+    max_length: int | None = None
+    """Where an embedding model's authors cut a long text, in tokens."""
 
     @classmethod
     def from_manifest(cls, values: Mapping[str, Any], path: Path) -> "TextSettings":
         """Checks the `text` of the manifest at `path`. Keys that older bundles lack have defaults."""
         text = Fields(values, f"{path}: text")
-        if unknown := values.keys() - {field.name for field in fields(cls)}:
+        if unknown := values.keys() - {setting.name for setting in fields(cls)}:
             raise text.error(repr(min(unknown)), "is not a setting that this Packlane knows")
         roles: dict[str, Any] = {key: text.get(key, int) for key in _ROLES if key in text}
         stops = text.list_of("stop_tokens", int, [])
@@ -69,8 +78,12 @@ class TextSettings:
         irregular = text.list_of("irregular_tokens", list, [])
         if not all(map(_is_irregular_token, irregular)):
             raise text.error("irregular_tokens", "must hold pairs of a token id and bytes in hex")
+        sampling = text.table("sampling")
+        stated = [checked_setting(sampling, name, name) for name in DEFAULTS if name in sampling]
         return cls(
             **roles,
+            sampling={name: value for setting in stated for name, value in setting.items()},
+            max_length=text.count("max_length") if "max_length" in text else None,
             add_bos=text.get("add_bos", bool, False),
             stop_tokens=tuple(stops),
             chat_template=text.get("chat_template", str, "") or None,
@@ -84,6 +97,10 @@ def _is_irregular_token(entry: list[Any]) -> bool:
     return list(map(type, entry)) == [int, str] and bool(re.fullmatch("(?:[0-9a-f]{2})*", entry[1]))
 
 
+class TextTooLong(PacklaneError):
+    """A text has more tokens than its limit. They were not all counted."""
+
+
 class Tokenizer:
     def __init__(self, tokenizer_json: str, settings: TextSettings) -> None:
         self.settings = settings
@@ -92,10 +109,10 @@ class Tokenizer:
         except ValueError as error:
             raise PacklaneError(f"tokenizer.json: not a usable tokenizer: {error}") from error
         for role in _ROLES:
-            if (token := getattr(settings, role)) is not None and not self._spelling(token):
+            if (token := getattr(settings, role)) is not None and not self.spelling(token):
                 raise PacklaneError(f"tokenizer.json: has no token {token}, the manifest's {role}")
         added_tokens = self._compiled.added_tokens
-        self._controls = {token: added for token, added in added_tokens.items() if added.special}
+        self.controls = {token: added for token, added in added_tokens.items() if added.special}
         self._literal_bytes = {
             token: b"" if added.special else added.content.encode() for token, added in added_tokens.items()
         } | {token: bytes.fromhex(printed) for token, printed in settings.irregular_tokens}
@@ -104,104 +121,113 @@ class Tokenizer:
     def has_chat_template(self) -> bool:
         return bool(self.settings.chat_template)
 
-    def encode(self, text: str, *, add_bos: bool = True, parse_special: bool = True) -> list[int]:
+    def encode(
+        self, text: str, *, add_bos: bool = True, parse_special: bool = True, limit: int | None = None
+    ) -> list[int]:
         """A whole text, as llama.cpp tokenizes it and as an embedding needs it.
 
         `add_bos` adds what the model wants around a text: BOS or CLS before it, EOS or SEP after it.
-        `parse_special` recognises control tokens.
+        `parse_special` recognises control tokens. A text far above `limit` tokens raises `TextTooLong`,
+        at a cost that grows with the limit and not with the text.
         """
-        ids = self._encode(text, parse_special)
+        ids = self._encode(text, parse_special, limit)
         if not add_bos:
             return ids
         closing = self.settings.closing_token
         return [*self._opening(), *ids, *([] if closing is None else [closing])]
 
-    def encode_prompt(self, text: str, *, parse_special: bool = True) -> list[int]:
+    def encode_prompt(self, text: str, *, parse_special: bool = True, limit: int | None = None) -> list[int]:
         """A text that the model is to continue: it is not closed, and gets no BOS if it spells one."""
-        return self._opened(self._encode(text, parse_special))
+        return self.opened(self._encode(text, parse_special, limit))
 
-    def encode_chat(
-        self, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any] | None = None
-    ) -> list[int]:
-        """The conversation so far, followed by the opening of the assistant's turn.
+    def encode_within(self, text: str, limit: int | None = None) -> list[int]:
+        """Plain text from the middle of a longer one, and so without a space put before it."""
+        skipped = len(self._encode(_NEUTRAL_START, False, None))
+        return self._encode(_NEUTRAL_START + text, False, limit)[skipped:]
 
-        `variables` are more of the template's, such as `tools` or `enable_thinking`. A control token that
-        is spelled in them or in a message stays text.
-        """
-        if not self.settings.chat_template:
-            raise PacklaneError("the model has no chat template")
-        from ._chat import render_chat  # Plain prompts need no child process.
+    def opened(self, ids: list[int]) -> list[int]:
+        """With BOS first, if the model wants one."""
+        opening = self._opening()
+        return ids if ids[:1] == opening else opening + ids
 
-        given = {**(variables or {}), "messages": messages}
-        tool_template = None if given.get("tools") is None else self.settings.tool_template
-        spellings = {role: self._spelling(getattr(self.settings, role)) for role in _SPELLED_ROLES}
-        disguise = Disguise(lambda text: [added.content for added in self._controls_in(text).values()])
-        prompt = render_chat(tool_template or self.settings.chat_template, spellings | disguise.hide(given))
-        if self.settings.add_bos:
-            prompt = prompt.removeprefix(spellings["bos_token"])
-        if not disguise.is_used:
-            return self.encode_prompt(prompt)
-        return self._opened(self._encode_disguised(prompt, disguise))
-
-    def stream(self, prompt_ids: Sequence[int], ids: Iterable[int]) -> Iterator[str]:
-        """The text that `ids` add to the prompt, each character as soon as its last byte arrives.
-
-        Control tokens print nothing, and bytes that form no character print as U+FFFD.
-        """
-        decoder = self.decoder_after(prompt_ids)
+    def stream(
+        self, prompt_ids: Sequence[int], ids: Iterable[int], *, opens_turn: bool = False
+    ) -> Iterator[str]:
+        """The text that `ids` add to the prompt, each character as soon as its last byte arrives."""
+        reply = self.reply_text(prompt_ids, opens_turn=opens_turn)
         for token in ids:
-            if text := decoder.decode(self.bytes_of(token)):
+            reply.add(token)
+            if text := reply.release().text:
                 yield text
-        if text := decoder.decode(b"", final=True):
+        if text := reply.release(is_last=True).text:
             yield text
 
-    def decoder_after(self, prompt_ids: Sequence[int]) -> codecs.IncrementalDecoder:
-        """It takes the bytes of the tokens that follow, and may hold the start of a character."""
-        # The library's own stream cannot be flushed, and holds back all text while bytes are invalid.
-        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        decoder.decode(b"".join(map(self.bytes_of, prompt_ids[-_LONGEST_CHARACTER:])))
-        return decoder
+    def reply_text(
+        self, prompt_ids: Sequence[int], *, opens_turn: bool, stops: Sequence[str] = ()
+    ) -> ReplyText:
+        """`opens_turn` says that the reply starts a message, and does not continue a text."""
+        return ReplyText(self.bytes_of, prompt_ids, stops, drops_first_space=opens_turn and self._adds_space)
 
-    def _encode(self, text: str, parse_special: bool) -> list[int]:
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise PacklaneError(f"the text is not valid UTF-8 at character {error.start}") from error
-        return self._compiled.encode(
-            text, add_special_tokens=False, encode_special_tokens=not parse_special
-        ).ids
+    def spelling(self, token: int | None) -> str:
+        return "" if token is None else self._compiled.id_to_token(token) or ""
+
+    def controls_in(self, text: str) -> set[int]:
+        """The control tokens that a text spells."""
+        _require_unicode(text)
+        finder, tokens = self._control_finder
+        return {tokens[found] for found in set(finder.encode(text).ids) if found in tokens}
+
+    @functools.cached_property
+    def adds_space_after_controls(self) -> bool:
+        """SentencePiece does. The `first` scheme of Metaspace adds one only at the start of the input."""
+        control = next((added.content for added in self.controls.values()), "")
+        return self._encode(f"{control}a", True, None)[1:] == self._encode("a", True, None)
+
+    @functools.cached_property
+    def _adds_space(self) -> bool:
+        return b"".join(map(self.bytes_of, self._encode("a", False, None))).startswith(b" ")
+
+    @functools.cached_property
+    def _control_finder(self) -> tuple[tokenizers.CompiledTokenizer, dict[int, int]]:
+        """A tokenizer with only the added tokens, to which the text between them is one unknown word."""
+        finder = tokenizers.Tokenizer(tokenizers.models.WordLevel({"": 0}, unk_token=""))
+        finder.add_tokens([added.content for added in self._compiled.added_tokens.values()])
+        compiled = finder.compile()
+        found = {compiled.token_to_id(added.content): token for token, added in self.controls.items()}
+        return compiled, {number: token for number, token in found.items() if number is not None}
+
+    def _encode(self, text: str, parse_special: bool, limit: int | None) -> list[int]:
+        def ids_of(piece: str) -> list[int]:
+            return self._compiled.encode(
+                piece, add_special_tokens=False, encode_special_tokens=not parse_special
+            ).ids
+
+        _require_unicode(text)
+        if limit is not None:
+            end = _USUAL_CHARACTERS_PER_TOKEN * (limit + _TOKENS_AT_A_CUT)
+            while end < len(text):
+                if len(ids_of(text[:end])) > limit + _TOKENS_AT_A_CUT:
+                    raise TextTooLong(f"the text has more than {limit} tokens")
+                end *= 2
+        return ids_of(text)
 
     def _opening(self) -> list[int]:
         bos = self.settings.bos_token
         return [bos] if self.settings.add_bos and bos is not None else []
 
-    def _opened(self, ids: list[int]) -> list[int]:
-        opening = self._opening()
-        return ids if ids[:1] == opening else opening + ids
-
-    def _controls_in(self, text: str) -> dict[int, tokenizers.AddedToken]:
-        return {token: self._controls[token] for token in self._controls.keys() & self._encode(text, True)}
-
-    def _encode_disguised(self, prompt: str, disguise: Disguise) -> list[int]:
-        """The control tokens left in `prompt` are the template's own. What lies between them is text."""
-        tokens = {added.content: token for token, added in self._controls_in(prompt).items()}
-        first, *rest = any_of(tokens).split(prompt)
-        ids = self._encode(disguise.reveal(first), False)
-        for spelling, text in zip(rest[::2], rest[1::2], strict=True):
-            token = tokens[spelling]
-            kept = text.lstrip() if self._controls[token].rstrip else text
-            ids += [token, *self._encode(disguise.reveal(kept), False)]
-        return ids
-
-    def _spelling(self, token: int | None) -> str:
-        return "" if token is None else self._compiled.id_to_token(token) or ""
-
     def bytes_of(self, token: int) -> bytes:
         if token in self._literal_bytes:
             return self._literal_bytes[token]
-        spelling = self._spelling(token)
+        spelling = self.spelling(token)
         if self.settings.byte_level:
             return b"".join(_BYTE_LEVEL_ALPHABET.get(letter) or letter.encode() for letter in spelling)
         if byte := BYTE_TOKEN.fullmatch(spelling):
             return bytes.fromhex(byte[1])
         return spelling.replace(SPACE_MARK, " ").encode()
+
+
+def _require_unicode(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise PacklaneError(f"the text is not valid UTF-8 at character {error.start}") from error

@@ -1,14 +1,19 @@
 """Compiles and runs the probe that the core compares with eager execution."""
 
+import hashlib
 import tempfile
 from pathlib import Path
 from typing import get_args
+
+import iree.runtime
 
 from . import _core, _iree_compiler, _progress
 from ._bundle import ARCHIVE, MLIR, VMFB, Bundle
 from ._devices import device_for
 from ._embedder import Embedder, Pooling
+from ._errors import PacklaneError
 from ._loading import LoadedModule
+from ._mapped import unchanged
 from ._model import Model
 from ._options import core_options
 from ._runtime import Runtime
@@ -40,12 +45,32 @@ def _load_probe(probe: _core.Module, bundle: Bundle, folder: Path, threads: int 
 
 
 def verify(bundle: Bundle, source: Path | None, threads: int | None) -> list[_core.Comparison]:
-    file = source_of(bundle, source)
-    with _progress.step("Checking that all weights are finite"):
-        verifier = _core.Verifier(file, core_options(bundle.options))
-    executor = _executor_of(bundle, threads)
-    with tempfile.TemporaryDirectory() as scratch:
+    file = source_of(bundle, source, afresh=True)
+    with unchanged(file), tempfile.TemporaryDirectory() as scratch:
+        with _progress.step("Checking that all weights are finite"):
+            verifier = _core.Verifier(file, core_options(bundle.options))
+        if ARCHIVE in bundle.manifest.get("sampled_parts", ()):
+            _compare_archive(verifier.probe, bundle, Path(scratch))
+        executor = _executor_of(bundle, threads)
         with _progress.step("Compiling a probe of every op"):
             probe = _load_probe(verifier.probe, bundle, Path(scratch), threads)
         with _progress.step("Running each op eagerly"):
             return verifier.run(probe.call, executor)
+
+
+def _compare_archive(probe: _core.Module, bundle: Bundle, folder: Path) -> None:
+    """An archive without a full checksum is compared with one that is packed again from the source."""
+    with _progress.step("Packing the weights again") as report:
+        probe.write_archive(folder / ARCHIVE, report)
+    stored, packed = (_weights_in(place / ARCHIVE) for place in (bundle.folder, folder))
+    for name, digest in packed.items():
+        if stored.get(name) != digest:
+            raise PacklaneError(
+                f"{bundle.folder / ARCHIVE}: was changed: tensor {name!r} is not the source's"
+            )
+
+
+def _weights_in(archive: Path) -> dict[str, bytes]:
+    index = iree.runtime.ParameterIndex()
+    index.load(str(archive), format="irpa")
+    return {name: hashlib.sha256(entry.file_view).digest() for name, entry in index.items()}

@@ -1,21 +1,24 @@
 """Turns the vocabulary in a GGUF file's metadata into a tokenizer.json that gives llama.cpp's ids."""
 
 import json
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import tokenizers
 
-from ._byte_level import NFC_KEY, byte_level_bpe
+from ._byte_level import PRE_KEY, byte_level_bpe
 from ._fields import Fields
+from ._sampling import stated_sampling
 from ._sentencepiece import sentencepiece
-from ._token_table import RAW_BYTE, SPECIAL_TYPES, STOP_SPELLINGS, TOKENS_KEY, Scheme, TokenTable, TokenType
+from ._token_table import RAW_BYTE, SPECIAL_TYPES, TOKENS_KEY, Scheme, TokenTable, TokenType
 from ._tokenizer import TextSettings
 from ._wordpiece import wordpiece
 
-__all__ = ["NFC_KEY", "STOP_SPELLINGS", "build_tokenizer", "missing_vocabulary"]
+# GGUF has no keys for these settings, so `convert` writes its own.
+STRIPPING_KEYS = {side: f"tokenizer.packlane.{side}_token_ids" for side in ("lstrip", "rstrip")}
+MAX_LENGTH_KEY = "tokenizer.packlane.max_length"
 
+_PHI3_MARKERS = ("<|endoftext|>", "<|assistant|>", "<|placeholder1|>", "<|end|>", "<|user|>")
 _MODEL = "tokenizer.ggml.model"
 _SCHEMES: dict[str, Callable[[TokenTable], Scheme]] = {
     "gpt2": byte_level_bpe,
@@ -30,9 +33,11 @@ def missing_vocabulary(metadata: Mapping[str, Any], source: str) -> str | None:
     return f"{source}: the model has no tokenizer" if is_missing else None
 
 
-def build_tokenizer(metadata: Mapping[str, Any], source: str) -> tuple[str, TextSettings]:
+def build_tokenizer(
+    metadata: Mapping[str, Any], source: str, pre_tokenizer: str | None = None
+) -> tuple[str, TextSettings]:
     """The text of tokenizer.json, and what that file cannot hold. `source` names the model in errors."""
-    fields = Fields(metadata, source)
+    fields = Fields({**metadata, PRE_KEY: pre_tokenizer.lower()} if pre_tokenizer else metadata, source)
     model = fields.get(_MODEL, str)
     if model not in _SCHEMES:
         raise fields.error(_MODEL, f"= {model!r} is not supported ({', '.join(_SCHEMES)} are)")
@@ -64,6 +69,8 @@ def _text_settings(table: TokenTable, scheme: Scheme) -> TextSettings:
         tool_template=tool_template,
         byte_level=scheme.byte_level,
         irregular_tokens=tuple((token, data.hex()) for token, data in table.printed_bytes.items()),
+        sampling=stated_sampling(table.metadata),
+        max_length=table.metadata.count(MAX_LENGTH_KEY) if MAX_LENGTH_KEY in table.metadata else None,
     )
 
 
@@ -76,8 +83,7 @@ def _template(metadata: Fields, key: str) -> str | None:
 
 def _added_tokens(table: TokenTable) -> list[dict[str, Any]]:
     """Tokens matched whole in the raw text: user-defined ones always, special ones on request."""
-    # Phi-3's markers swallow the whitespace after them. No key says so, only the model's name.
-    is_phi3 = bool(re.search("phi-?3", table.metadata.get("general.name", str, ""), re.IGNORECASE))
+    stripping = _stripping_tokens(table)
     return [
         {
             "id": token,
@@ -85,9 +91,25 @@ def _added_tokens(table: TokenTable) -> list[dict[str, Any]]:
             "special": kind in SPECIAL_TYPES,
             "normalized": False,
             "single_word": False,
-            "lstrip": False,
-            "rstrip": is_phi3 and text not in ("<unk>", "<s>", "<|endoftext|>"),
+            **{side: token in tokens for side, tokens in stripping.items()},
         }
         for token, (text, kind) in enumerate(zip(table.tokens, table.types, strict=True))
         if kind in SPECIAL_TYPES or kind == TokenType.USER_DEFINED
     ]
+
+
+def _stripping_tokens(table: TokenTable) -> dict[str, Container[int]]:
+    """The tokens that swallow the whitespace before them, and those that swallow it after them."""
+    metadata = table.metadata
+    stated: dict[str, Container[int]] = {
+        side: set(metadata.list_of(key, int, [])) for side, key in STRIPPING_KEYS.items()
+    }
+    # Phi-3's markers do, and its files have no key for that. Some of them have the architecture `llama`.
+    is_phi3 = metadata.values[_MODEL] == "llama" and (
+        metadata.values.get("general.architecture") == "phi3"
+        or all(text in table.ids for text in _PHI3_MARKERS)
+    )
+    if is_phi3 and not any(key in metadata for key in STRIPPING_KEYS.values()):
+        plain = ("<unk>", "<s>", "<|endoftext|>")
+        stated["rstrip"] = {token for text, token in table.ids.items() if text not in plain}
+    return stated

@@ -5,8 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
+#include <atomic>
 #include <cerrno>
-#include <filesystem>
+#include <fstream>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -18,6 +20,38 @@ namespace {
 
 std::string system_cause() {
   return std::generic_category().message(errno);
+}
+
+/// The file that `path` names once links are followed. Throws if replacing it would lose something
+/// other than an earlier output.
+std::filesystem::path replaceable_file(const std::string& path) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (!fs::status_known(status)) {
+    fail("cannot write ", path, ": ", error.message());
+  }
+  if (fs::exists(status) && !fs::is_regular_file(status)) {
+    fail("cannot write ", path, ": it is not a regular file");
+  }
+  std::array<char, 4> magic = {};
+  std::ifstream(path, std::ios::binary).read(magic.data(), magic.size());
+  if (std::string_view(magic.data(), magic.size()) == "GGUF") {
+    fail("cannot write ", path, ": it is a GGUF file, which would be lost");
+  }
+  fs::path file = fs::absolute(path, error);
+  while (fs::is_symlink(file, error)) {
+    file = file.parent_path() / fs::read_symlink(file, error);
+  }
+  return file;
+}
+
+/// Some file systems cannot sync a folder, so a failure is not an error.
+void sync_folder(const std::filesystem::path& folder) {
+  if (const int descriptor = ::open(folder.c_str(), O_RDONLY | O_CLOEXEC); descriptor >= 0) {
+    ::fsync(descriptor);
+    ::close(descriptor);
+  }
 }
 
 }  // namespace
@@ -56,12 +90,19 @@ void MappedFile::release_pages() const {
   ::madvise(const_cast<std::byte*>(bytes_.data()), bytes_.size(), MADV_DONTNEED);
 }
 
-OutputFile::OutputFile(std::string path)
-    : path_(std::move(path)),
-      draft_path_(text(path_, ".partial-", ::getpid())),
-      file_(std::fopen(draft_path_.c_str(), "wb")) {
+OutputFile::OutputFile(const std::string& path)
+    : path_(path), destination_(replaceable_file(path)) {
+  static std::atomic<uint64_t> drafts = 0;
+  // The mode "x" opens only a new file, so a draft never takes the place of someone else's.
+  do {
+    draft_path_ = text(destination_.string(), ".partial-", ::getpid(), "-", drafts++);
+    file_ = std::fopen(draft_path_.c_str(), "wbxe");
+  } while (file_ == nullptr && errno == EEXIST);
   if (file_ == nullptr) {
     fail_to_write();
+  }
+  if (struct stat replaced = {}; ::stat(destination_.c_str(), &replaced) == 0) {
+    ::fchmod(::fileno(file_), replaced.st_mode & ACCESSPERMS);
   }
   std::setvbuf(file_, buffer_.data(), _IOFBF, buffer_.size());
 }
@@ -85,10 +126,13 @@ void OutputFile::pad_to_multiple(size_t alignment) {
 }
 
 void OutputFile::commit() {
-  if (std::fclose(std::exchange(file_, nullptr)) != 0 ||
-      std::rename(draft_path_.c_str(), path_.c_str()) != 0) {
+  // The bytes reach the disk before the name does, so a power cut leaves the old file or the new.
+  if (std::fflush(file_) != 0 || ::fsync(::fileno(file_)) != 0 ||
+      std::fclose(std::exchange(file_, nullptr)) != 0 ||
+      std::rename(draft_path_.c_str(), destination_.c_str()) != 0) {
     fail_to_write();
   }
+  sync_folder(destination_.parent_path());
 }
 
 void OutputFile::fail_to_write() const {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdio>
+#include <filesystem>
 #include <memory>
 #include <span>
 #include <string>
@@ -26,10 +27,11 @@ class MappedFile {
   std::span<const std::byte> bytes_;
 };
 
-/// A file that takes its name only when `commit` has written all of it.
+/// A file that takes its name only when `commit` has written all of it to the disk. It writes
+/// through a symbolic link, and refuses to replace a device, a pipe or a GGUF file.
 class OutputFile {
  public:
-  explicit OutputFile(std::string path);
+  explicit OutputFile(const std::string& path);
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();
@@ -42,10 +44,11 @@ class OutputFile {
   [[noreturn]] void fail_to_write() const;
 
   std::string path_;
+  std::filesystem::path destination_;
   std::string draft_path_;
   /// A file that is written in whole huge pages can be mapped with them.
   std::vector<char> buffer_ = std::vector<char>(size_t{2} << 20);
-  std::FILE* file_;
+  std::FILE* file_ = nullptr;
   size_t size_ = 0;
 };
 

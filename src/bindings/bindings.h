@@ -28,5 +28,6 @@ void bind_files(nb::module_& module);
 void bind_formats(nb::module_& module);
 void bind_generation(nb::module_& module);
 void bind_pipeline(nb::module_& module);
+void bind_truncation_guard(nb::module_& module);
 
 }  // namespace packlane::bindings

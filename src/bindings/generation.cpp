@@ -102,7 +102,8 @@ void bind_generation(nb::module_& module) {
   nb::class_<SamplingOptions>(module, "SamplingOptions")
       .def(nb::init<double, int64_t, double, double, double, int64_t, uint64_t>(),
            nb::arg("temperature"), nb::arg("top_k"), nb::arg("top_p"), nb::arg("min_p"),
-           nb::arg("repeat_penalty"), nb::arg("repeat_last_n"), nb::arg("seed"));
+           nb::arg("repeat_penalty"), nb::arg("repeat_last_n"), nb::arg("seed"))
+      .def("check", [](const SamplingOptions& self) { Sampler(self, 1); });
 
   nb::class_<Generator>(module, "Generator")
       .def(nb::init<Executor&, std::vector<int32_t>, const SamplingOptions&, std::vector<int32_t>,

@@ -51,6 +51,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro is nanobind's
   bind_formats(module);
   bind_generation(module);
   bind_pipeline(module);
+  bind_truncation_guard(module);
   module.def("release_free_memory", [] {
 #ifdef __GLIBC__
     malloc_trim(0);

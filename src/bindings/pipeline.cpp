@@ -139,8 +139,24 @@ void bind_compiler(nb::module_& module) {
       .def_ro("target", &CompiledModel::target)
       .def_ro("architecture", &CompiledModel::architecture)
       .def_ro("context", &CompiledModel::context)
+      .def_ro("trained_context", &CompiledModel::trained_context)
       .def_ro("pooling", &CompiledModel::pooling)
       .def_ro("report", &CompiledModel::report);
+
+  nb::class_<ModelProgram>(module, "ModelProgram")
+      .def("__init__",
+           [](ModelProgram* self, const GgufFile& file, const CompileOptions& options) {
+             new (self) ModelProgram(file, options, ModelProgram::Weights::kUnread);
+           })
+      .def_prop_ro("target", &ModelProgram::target)
+      .def_prop_ro("context", &ModelProgram::context)
+      .def_prop_ro("vocabulary", [](const ModelProgram& self) { return self.shape().vocabulary; })
+      .def(
+          "eager_result",
+          [](const ModelProgram& self, const std::vector<int32_t>& tokens) {
+            return eager_result(self, tokens).to_floats();
+          },
+          WithoutGil());
 
   module.def("compile_model", compile_model, WithoutGil());
   module.def("find_target", TargetOptimizers::find);

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/text.h"
+#include "hlo/angles.h"
 #include "hlo/converters.h"
 #include "hlo/mlir_text.h"
 #include "hlo/module_writer.h"
@@ -248,9 +249,13 @@ Converters make_converters() {
                                       "select",      "round_nearest_even",
                                       "exponential", "log",
                                       "sqrt",        "rsqrt",
-                                      "sine",        "cosine",
                                       "tanh",        "logistic"}) {
     add(name, [name](const Lowering& op) { return op.emit(name, op.broadcast_all()); });
+  }
+  for (const std::string_view name : {"sine", "cosine"}) {
+    add(name, [name](const Lowering& op) {
+      return op.emit(name, {reduce_angles(op.context, op.operands[0])});
+    });
   }
   for (const auto& [name, direction] : {std::pair("equal", "EQ"), std::pair("not_equal", "NE"),
                                         std::pair("less", "LT"), std::pair("less_equal", "LE")}) {

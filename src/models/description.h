@@ -13,7 +13,7 @@ namespace packlane::models {
 
 /// What may differ from one layer to the next.
 struct LayerDescription {
-  /// As in AttentionOptions. A layer with a window rotates by the description's `window_rope`.
+  /// As in AttentionOptions. A layer with a window rotates by `window_rope`, if there is one.
   int64_t window = 0;
   bool rotates = true;
 };
@@ -39,16 +39,23 @@ struct TransformerDescription {
   double residual_scale = 1;
   double logit_scale = 1;
   double logit_soft_cap = 0;
+  /// Whether the file may also hold an image encoder, which is then skipped.
+  bool may_hold_vision_tower = false;
 };
 
 /// The sizes and the norm, with a SiLU-gated feed-forward network and no rope.
 TransformerDescription read_shared_keys(Keys& keys,
-                                        NormSettings::Kind norm = NormSettings::Kind::kRms);
+                                        NormSettings::Kind norm = NormSettings::Kind::kRms,
+                                        std::optional<double> epsilon = {});
 
 /// The same with RMS norms and a rope. Which elements of a head rotate together is in no key.
-TransformerDescription read_rotary_model(Keys& keys, RopePairs pairs);
+TransformerDescription read_rotary_model(Keys& keys, RopePairs pairs,
+                                         std::optional<double> epsilon = {});
 
-/// Accepts those of the keys that the family has left unread which ask for nothing.
-void accept_idle_keys(Keys& keys, const TransformerDescription& model);
+/// Gives every layer the window that the file states, or else `fallback`. 0 is no window.
+void apply_stated_window(Keys& keys, TransformerDescription& model, int64_t fallback = 0);
+
+/// Refuses keys that state other sizes or another rope pattern than the family has.
+void require_consistent_keys(Keys& keys, const TransformerDescription& model);
 
 }  // namespace packlane::models

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "models/limits.h"
+#include "models/unread_keys.h"
 #include "packlane/tensor/layers.h"
 
 namespace packlane {
@@ -13,7 +14,8 @@ constexpr std::string_view kBert = "bert";
 
 std::string read_pooling(models::Keys& keys) {
   constexpr std::array kNames = {"", "mean", "cls", "last"};
-  const double type = keys.number("pooling_type", 0);
+  // Files from February 2024 have a flag instead, which asks for the mean.
+  const double type = keys.number("pooling_type", keys.number("pooling_layer", 0));
   for (size_t index = 0; index < kNames.size(); ++index) {
     if (type == static_cast<double>(index)) {
       return kNames[index];
@@ -48,11 +50,7 @@ struct Encoder::Description {
         feed_forward{keys.count("feed_forward_length", models::kMaxWidth), gelu_tanh,
                      models::FeedForwardSettings::Gate::kNone},
         pooling(read_pooling(keys)) {
-    attention.options.bidirectional = keys.number("attention.causal", 1) == 0;
-    // The embedding's rows say the first. The second names a classifier's outputs.
-    keys.ignore("vocab_size");
-    keys.ignore("classifier.output_labels");
-    keys.refuse_unread();
+    attention.options.bidirectional = keys.number("attention.causal", 0) == 0;
   }
 
   int64_t layers;
@@ -75,6 +73,7 @@ Encoder Encoder::load(const ModelSource& source) {
   return within(source.path, [&] {
     models::Keys keys(*source.metadata, std::string(kBert));
     const Description model(keys, *source.metadata);
+    models::check_unread_keys(keys, source);
     if (source.context.value_or(0) > model.positions) {
       keys.refuse("context_length",
                   text("the model has no positions for a context of ", *source.context, " tokens"));

@@ -19,11 +19,7 @@ int64_t count_unless_zero(Keys& keys, std::string_view name, int64_t limit, int6
   return keys.number(name, 0) == 0 ? fallback : keys.count(name, limit);
 }
 
-/// llama.cpp reads none of these keys for these families.
-void accept_idle_expert_keys(Keys& keys) {
-  // Shapes and unused tensors are checked anyway.
-  keys.ignore("expert_feed_forward_length");
-  keys.ignore("expert_shared_feed_forward_length");
+void require_softmax_routing(Keys& keys) {
   keys.require("expert_shared_count", 0, "shared experts are not supported");
   keys.require("expert_weights_norm", 1, "the shares of the chosen experts must add up to 1");
   if (const double scale = keys.number("expert_weights_scale", 0); scale != 0 && scale != 1) {
@@ -35,7 +31,6 @@ void accept_idle_expert_keys(Keys& keys) {
 void read_expert_groups(Keys& keys, ExpertSettings& settings) {
   settings.groups = count_unless_zero(keys, "expert_group_count", kMaxExperts, 1);
   if (settings.groups == 1) {
-    keys.ignore("expert_group_used_count");
     return;
   }
   const int64_t size = settings.count / settings.groups;
@@ -88,10 +83,6 @@ Tensor within_best_groups(const Tensor& scores, const ExpertSettings& settings) 
 std::optional<ExpertSettings> read_expert_settings(Keys& keys, int64_t feed_forward_width,
                                                    ExpertWidth width) {
   if (width == ExpertWidth::kWhole && keys.number("expert_count", 0) == 0) {
-    for (const char* name : {"expert_used_count", "expert_shared_count", "expert_group_count",
-                             "expert_group_used_count"}) {
-      keys.require(name, 0, "the model has no experts");
-    }
     return std::nullopt;
   }
   ExpertSettings settings;
@@ -102,7 +93,7 @@ std::optional<ExpertSettings> read_expert_settings(Keys& keys, int64_t feed_forw
                              : count_unless_zero(keys, "expert_feed_forward_length", kMaxWidth,
                                                  feed_forward_width / settings.used);
   read_expert_groups(keys, settings);
-  accept_idle_expert_keys(keys);
+  require_softmax_routing(keys);
   return settings;
 }
 

@@ -10,7 +10,7 @@ namespace {
 
 /// No key says that the 27B models scale their scores differently. Their depth gives them away.
 TransformerDescription read_gemma(Keys& keys, size_t layers_of_27b) {
-  TransformerDescription model = read_rotary_model(keys, RopePairs::kHalves);
+  TransformerDescription model = read_rotary_model(keys, RopePairs::kHalves, 1e-6);
   model.has_post_norms = true;
   model.feed_forward.activation = gelu_tanh;
   model.embedding_scale = std::sqrt(static_cast<double>(model.width));
@@ -21,7 +21,6 @@ TransformerDescription read_gemma(Keys& keys, size_t layers_of_27b) {
     }
     model.attention.options.scale = 1 / std::sqrt(static_cast<double>(width_per_head));
   }
-  model.window_rope = model.rope;
   return model;
 }
 
@@ -39,12 +38,30 @@ void place_windows(Keys& keys, int64_t window, int64_t usual_period,
   }
 }
 
+/// Ollama's converter has its own names for the rope bases, and keeps the vision tower in the file.
+bool is_from_ollama(const Keys& keys) {
+  return keys.has("rope.global.freq_base") || keys.has("rope.local.freq_base") ||
+         keys.has("mm.tokens_per_image") || keys.has("vision.block_count");
+}
+
+void correct_ollama_keys(const Keys& keys, TransformerDescription& model) {
+  // It writes Gemma 2's cap, which no Gemma 3 has.
+  model.logit_soft_cap = 0;
+  // From 4B on, the layers without a window stretch their positions by 8. It may not say so.
+  const size_t layers = model.layers.size();
+  const bool is_long =
+      layers == 34 || layers == 48 || layers == 62 || model.trained_context >= 131072;
+  if (is_long && !keys.has("rope.scaling.factor") && !keys.has("rope.scaling.type")) {
+    model.rope.value().factor = 8;
+  }
+}
+
 }  // namespace
 
 TransformerDescription describe_gemma2(Keys& keys) {
   TransformerDescription model = read_gemma(keys, 46);
   place_windows(keys, keys.count("attention.sliding_window", kMaxContext, 4096), 2, model.layers);
-  RopeSettings& window_rope = model.window_rope.value();
+  RopeSettings& window_rope = model.window_rope.emplace(model.rope.value());
   window_rope.base = read_rope_base(keys, "rope.freq_base_swa", window_rope.base);
   model.attention.options.soft_cap = keys.number("attn_logit_softcapping", 50);
   model.logit_soft_cap = keys.number("final_logit_softcapping", 30);
@@ -55,11 +72,19 @@ TransformerDescription describe_gemma3(Keys& keys) {
   TransformerDescription model = read_gemma(keys, 62);
   place_windows(keys, keys.count_or_zero("attention.sliding_window", kMaxContext, 0), 6,
                 model.layers);
-  RopeSettings& window_rope = model.window_rope.value();
-  window_rope.base = read_rope_base(keys, "rope.freq_base_swa", 10000);
+  RopeSettings& rope = model.rope.value();
+  rope.base =
+      read_rope_base(keys, "rope.freq_base", read_rope_base(keys, "rope.global.freq_base", 1e6));
+  RopeSettings& window_rope = model.window_rope.emplace(rope);
+  window_rope.base = read_rope_base(keys, "rope.freq_base_swa",
+                                    read_rope_base(keys, "rope.local.freq_base", 10000));
   window_rope.factor = 1;
   model.attention.head_norm_epsilon = model.norm.epsilon;
+  model.may_hold_vision_tower = true;
   model.logit_soft_cap = keys.number("final_logit_softcapping", 0);
+  if (is_from_ollama(keys)) {
+    correct_ollama_keys(keys, model);
+  }
   return model;
 }
 

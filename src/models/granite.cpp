@@ -13,12 +13,7 @@ double read_multiplier(Keys& keys, std::string_view name, double fallback) {
   return value == 0 ? fallback : value;
 }
 
-void accept_idle_granite_keys(Keys& keys, size_t layers) {
-  // Granite 4 files state the sizes of Mamba layers even without any.
-  for (const char* name : {"ssm.conv_kernel", "ssm.state_size", "ssm.group_count", "ssm.inner_size",
-                           "ssm.time_step_rank"}) {
-    keys.ignore(name);
-  }
+void check_deepstack_mapping(Keys& keys, size_t layers) {
   // It names the image features that are added to each layer. Text has only feature 0.
   const std::vector<double> features = keys.per_layer("deepstack_mapping", layers);
   if (!features.empty() && std::count(features.begin() + 1, features.end(), 0) > 0) {
@@ -43,7 +38,7 @@ TransformerDescription describe_granite(Keys& keys) {
   // In this family the key turns the rope on and off.
   const bool rotates = keys.number("rope.scaling.finetuned", 1) != 0;
   std::ranges::fill(model.layers, LayerDescription{.rotates = rotates});
-  accept_idle_granite_keys(keys, model.layers.size());
+  check_deepstack_mapping(keys, model.layers.size());
   return model;
 }
 

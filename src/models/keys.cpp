@@ -79,13 +79,11 @@ std::vector<double> Keys::per_layer(std::string_view name, size_t layers) {
   return {};
 }
 
-void Keys::ignore(std::string_view name) {
-  read(name);
-}
-
-void Keys::ignore_if(std::string_view name, double value) {
-  if (const MetadataValue* found = find(name); found != nullptr && as_number(*found) == value) {
-    read(name);
+void Keys::ignore_all(std::string_view stem) {
+  for (const std::string& name : unread()) {
+    if (name.starts_with(stem)) {
+      read(name);
+    }
   }
 }
 
@@ -102,16 +100,14 @@ void Keys::refuse(std::string_view name, std::string_view cause) const {
        entry == metadata_.end() ? "missing" : describe(entry->second), ": ", cause);
 }
 
-bool Keys::is_unread(std::string_view name) const {
-  return find(name) != nullptr && !read_.contains(text(prefix_, name));
-}
-
-void Keys::refuse_unread() const {
+std::vector<std::string> Keys::unread() const {
+  std::vector<std::string> names;
   for (const auto& [key, value] : metadata_) {
     if (key.starts_with(prefix_) && !read_.contains(key)) {
-      refuse(key.substr(prefix_.size()), "it is not supported, and may change the result");
+      names.push_back(key.substr(prefix_.size()));
     }
   }
+  return names;
 }
 
 const MetadataValue* Keys::find(std::string_view name) const {

@@ -11,7 +11,7 @@
 namespace packlane::models {
 
 /// The keys of one architecture, named without its prefix. It remembers which were asked for, so
-/// that the others can be refused. A getter without a fallback throws if its key is missing.
+/// that the others can be checked. A getter without a fallback throws if its key is missing.
 class Keys {
  public:
   Keys(const Metadata& metadata, const std::string& architecture)
@@ -28,17 +28,16 @@ class Keys {
   /// left unread and the result is empty.
   std::vector<double> per_layer(std::string_view name, size_t layers);
 
-  /// Accepts a key whose value cannot change the result.
-  void ignore(std::string_view name);
-  /// The same for a key that has this value. With another, it is left as it was.
-  void ignore_if(std::string_view name, double value);
+  /// Accepts every key whose name starts with `stem`.
+  void ignore_all(std::string_view stem);
   /// Accepts a key only if it is absent or has this value. `otherwise` ends the error.
   void require(std::string_view name, double value, std::string_view otherwise);
 
   /// Throws "key 'llama.block_count' is 0: " and then the cause.
   [[noreturn]] void refuse(std::string_view name, std::string_view cause) const;
-  [[nodiscard]] bool is_unread(std::string_view name) const;
-  void refuse_unread() const;
+  [[nodiscard]] bool has(std::string_view name) const { return find(name) != nullptr; }
+  /// The names of the keys that nothing has asked for.
+  [[nodiscard]] std::vector<std::string> unread() const;
 
  private:
   /// Null if the key is absent.

@@ -10,6 +10,7 @@ TransformerDescription describe_llama(Keys& keys) {
   keys.require("rope.dimension_count", static_cast<double>(model.attention.head_size),
                text("it must equal the head size, ", model.attention.head_size));
   model.experts = read_expert_settings(keys, model.feed_forward.inner_width, ExpertWidth::kWhole);
+  apply_stated_window(keys, model);
   return model;
 }
 

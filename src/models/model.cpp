@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "models/families.h"
 #include "models/transformer.h"
+#include "models/unread_keys.h"
 
 namespace packlane {
 namespace {
@@ -44,6 +45,23 @@ const ModelFamily& family_of(const Metadata& metadata) {
        join(known), ", and bert for embeddings");
 }
 
+/// Repositories keep these beside their models, in GGUF files too.
+void refuse_companion_files(const Metadata& metadata) {
+  const auto states = [&metadata](std::string_view key, const std::string& value) {
+    const auto entry = metadata.find(key);
+    return entry != metadata.end() && entry->second == MetadataValue(value);
+  };
+  if (states("general.type", "adapter") || metadata.contains("adapter.type")) {
+    fail("this is a LoRA adapter, not a model; merge it into its base model first");
+  }
+  if (states("general.type", "imatrix")) {
+    fail("this is an importance matrix for quantizing, not a model");
+  }
+  if (states("general.type", "mmproj") || states("general.architecture", "clip")) {
+    fail("this is the projector for a model's images or audio; name the model itself");
+  }
+}
+
 /// Such files hold transformed weights, which are right only if activations are transformed too.
 void refuse_prism_keys(const Metadata& metadata) {
   constexpr std::string_view kPrefix = "prism.";
@@ -54,6 +72,7 @@ void refuse_prism_keys(const Metadata& metadata) {
 }
 
 std::unique_ptr<Decoder> checked_decoder(const ModelSource& source) {
+  refuse_companion_files(*source.metadata);
   const ModelFamily& family = family_of(*source.metadata);
   const std::string architecture(family.architecture);
   refuse_prism_keys(*source.metadata);
@@ -61,10 +80,13 @@ std::unique_ptr<Decoder> checked_decoder(const ModelSource& source) {
   // Keys go first: one that is not supported explains more than the odd tensors that come with it.
   models::Keys keys(*source.metadata, architecture);
   const models::TransformerDescription description = family.describe(keys);
-  models::accept_idle_keys(keys, description);
-  keys.refuse_unread();
+  models::require_consistent_keys(keys, description);
+  models::check_unread_keys(keys, source);
 
   models::Weights weights(source);
+  if (description.may_hold_vision_tower) {
+    weights.skip_vision_tower();
+  }
   std::unique_ptr<Decoder> decoder =
       models::make_transformer(architecture, description, weights, source.context);
   weights.refuse_untaken();

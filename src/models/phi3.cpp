@@ -6,8 +6,10 @@ namespace packlane::models {
 TransformerDescription describe_phi3(Keys& keys) {
   TransformerDescription model = read_rotary_model(keys, RopePairs::kHalves);
   model.feed_forward.gate = FeedForwardSettings::Gate::kInUp;
-  // Converters have written unreliable values, so llama.cpp runs every such file without a window.
-  keys.ignore("attention.sliding_window");
+  // The first files of Phi-3 mini 4k and medium 4k do not state their window.
+  const size_t layers = model.layers.size();
+  const bool is_phi3_4k = model.trained_context == 4096 && (layers == 32 || layers == 40);
+  apply_stated_window(keys, model, is_phi3_4k ? 2047 : 0);
   return model;
 }
 

@@ -10,18 +10,18 @@
 namespace packlane::models {
 namespace {
 
-/// The share of each pair's frequency that is divided by the scaling factor. YaRN leaves alone the
-/// pairs that turn often within the original context, scales those that turn less than once, and
-/// blends the ones between.
-std::vector<double> yarn_shares(int64_t rotated_size, double base, double original_context) {
-  const auto size = static_cast<double>(rotated_size);
+/// The share of each pair's frequency that is divided by the scaling factor.
+std::vector<double> yarn_shares(const RopeSettings& rope, const YarnSettings& yarn) {
+  const auto size = static_cast<double>(rope.rotated_size);
   const auto pair_that_turns = [&](double turns) {
-    return size * std::log(original_context / (2 * std::numbers::pi * turns)) /
-           (2 * std::log(base));
+    return size * std::log(rope.original_context / (2 * std::numbers::pi * turns)) /
+           (2 * std::log(rope.base));
   };
-  const double low = std::max(0.0, std::floor(pair_that_turns(32)));
-  const double high = std::min(size - 1, std::ceil(pair_that_turns(1)));
-  std::vector<double> shares(rotated_size / 2);
+  const double fast = pair_that_turns(yarn.beta_fast);
+  const double slow = pair_that_turns(yarn.beta_slow);
+  const double low = std::max(0.0, yarn.truncates ? std::floor(fast) : fast);
+  const double high = std::min(size - 1, yarn.truncates ? std::ceil(slow) : slow);
+  std::vector<double> shares(rope.rotated_size / 2);
   for (size_t pair = 0; pair < shares.size(); ++pair) {
     shares[pair] =
         std::clamp((static_cast<double>(pair) - low) / std::max(0.001, high - low), 0.0, 1.0);
@@ -34,23 +34,23 @@ double read_scaling_factor(Keys& keys) {
   return factor == 0 ? 1 : factor;
 }
 
-/// Some writers state YaRN's constants. Only the usual values are implemented.
-void require_usual_yarn_constants(Keys& keys) {
-  constexpr std::string_view kCause = "YaRN is supported only with its usual constants";
-  keys.require("rope.scaling.yarn_beta_fast", 32, kCause);
-  keys.require("rope.scaling.yarn_beta_slow", 1, kCause);
-  keys.require("rope.scaling.yarn_ext_factor", 1, kCause);
-  keys.require("rope.scaling.yarn_attn_factor", 1, kCause);
-  keys.require("rope.scaling.yarn_log_multiplier", 0, kCause);
-  keys.require("rope.scaling.yarn_truncate", 1, kCause);
+/// `yarn_attn_factor` and `yarn_ext_factor` come from config keys that transformers does not know,
+/// and llama.cpp does not read them either.
+YarnSettings read_yarn_settings(Keys& keys) {
+  keys.require("rope.scaling.yarn_log_multiplier", 0, "this architecture does not support it");
+  const auto turns = [&keys](std::string_view name, double usual) {
+    const double stated = keys.number(name, 0);
+    return stated == 0 ? usual : stated;
+  };
+  return {turns("rope.scaling.yarn_beta_fast", 32), turns("rope.scaling.yarn_beta_slow", 1),
+          keys.number("rope.scaling.yarn_truncate", 1) != 0};
 }
 
 /// For each pair, radians a position.
 Tensor frequencies_of(const RopeSettings& settings) {
-  const std::vector<double> shares =
-      settings.is_yarn
-          ? yarn_shares(settings.rotated_size, settings.base, settings.original_context)
-          : std::vector<double>(settings.rotated_size / 2, 1);
+  const std::vector<double> shares = settings.yarn
+                                         ? yarn_shares(settings, *settings.yarn)
+                                         : std::vector<double>(settings.rotated_size / 2, 1);
   std::vector<float> frequencies;
   for (size_t pair = 0; pair < shares.size(); ++pair) {
     const double unscaled =
@@ -83,12 +83,11 @@ RopeSettings read_rope_settings(Keys& keys, RopePairs pairs, int64_t head_size,
   }
   const double factor = read_scaling_factor(keys);
   const double original_context = keys.number("rope.scaling.original_context_length", 0);
-  require_usual_yarn_constants(keys);
   return {.pairs = pairs,
           .rotated_size = rotated_size,
           .base = read_rope_base(keys, "rope.freq_base", 10000),
           .factor = type == "none" ? 1 : factor,
-          .is_yarn = type == "yarn",
+          .yarn = type == "yarn" ? std::optional(read_yarn_settings(keys)) : std::nullopt,
           .original_context =
               original_context > 0 ? original_context : static_cast<double>(trained_context),
           .attention_factor = keys.number("rope.scaling.attn_factor", 1)};
@@ -121,7 +120,7 @@ RotaryAngles Rope::angles(const RopeSettings& settings, const Tensor& positions,
       divided(frequencies_of(settings), static_cast<double>(context) > settings.original_context);
   const Tensor radians = unsqueeze(cast(positions, DType::kF32), 1) * frequencies;
   const double yarn_gain = 1 + 0.1 * std::log(std::max(settings.factor, 1.0));
-  const double magnitude = settings.attention_factor * (settings.is_yarn ? yarn_gain : 1);
+  const double magnitude = settings.attention_factor * (settings.yarn ? yarn_gain : 1);
   const auto scaled = [magnitude](const Tensor& x) { return magnitude == 1 ? x : x * magnitude; };
   return {scaled(cos(radians)), scaled(sin(radians)), settings.pairs == RopePairs::kHalves};
 }

@@ -92,7 +92,8 @@ class Transformer final : public Decoder {
   Transformer(const std::string& architecture, const TransformerDescription& model,
               Weights& weights)
       : model_(model),
-        embedding_(weights.take_token_table("token_embd.weight", model.width)),
+        embedding_(weights.take_token_table("token_embd.weight", model.width,
+                                            model.may_hold_vision_tower ? 1 : 0)),
         layers_(take_layers(model, weights)),
         output_norm_(weights, "output_norm", model.width, model.norm),
         head_(weights.take_if_present("output.weight", embedding_.shape()).value_or(embedding_),
@@ -130,7 +131,8 @@ class Transformer final : public Decoder {
         angles_of(model_.window_rope, positions, context);
     for (size_t index = 0;; ++index) {
       const TransformerLayer& layer = layers_[index];
-      const auto& own_angles = layer.description.window > 0 ? window_angles : angles;
+      const auto& own_angles =
+          layer.description.window > 0 && window_angles ? window_angles : angles;
       const Tensor attended = layer.attention.attend(
           layer.attention_norm(x), layer.description.rotates ? own_angles : std::nullopt, span,
           caches[index]);

@@ -21,7 +21,7 @@ std::optional<Tensor> Weights::take_if_present(const std::string& name, const Sh
   return take(name, shape);
 }
 
-Tensor Weights::take_token_table(const std::string& name, int64_t width) {
+Tensor Weights::take_token_table(const std::string& name, int64_t width, int64_t image_tokens) {
   Tensor table = take_any_shape(name);
   if (table.rank() != 2 || table.size(1) != width || table.size(0) > kMaxVocabulary) {
     fail("tensor ", in_quotes(name), " has shape ", table.shape(),
@@ -30,12 +30,23 @@ Tensor Weights::take_token_table(const std::string& name, int64_t width) {
   if (const auto entry = source_.metadata->find("tokenizer.ggml.tokens");
       entry != source_.metadata->end()) {
     const auto* tokens = std::get_if<std::vector<std::string>>(&entry->second);
-    if (tokens != nullptr && std::ssize(*tokens) != table.size(0)) {
+    const int64_t without_rows = tokens != nullptr ? std::ssize(*tokens) - table.size(0) : 0;
+    if (without_rows < 0 || without_rows > image_tokens) {
       fail("tensor ", in_quotes(name), " has ", table.size(0), " rows, but key ",
            in_quotes(entry->first), " lists ", tokens->size(), " tokens");
     }
   }
   return table;
+}
+
+void Weights::skip_vision_tower() {
+  const size_t count = std::erase_if(untaken_, [](const std::string& name) {
+    return name.starts_with("v.") || name.starts_with("mm.");
+  });
+  if (count > 0) {
+    source_.note(
+        text("the ", count, " tensors of the vision tower are skipped; the model takes only text"));
+  }
 }
 
 void Weights::refuse_untaken() const {

@@ -17,9 +17,12 @@ class Weights {
   [[nodiscard]] bool has(const std::string& name) const { return untaken_.contains(name); }
   Tensor take(const std::string& name, const Shape& shape);
   std::optional<Tensor> take_if_present(const std::string& name, const Shape& shape);
-  /// [vocabulary, width]. It has a row for each token if the file lists them.
-  Tensor take_token_table(const std::string& name, int64_t width);
+  /// [vocabulary, width]. It has a row for each token if the file lists them, but for up to
+  /// `image_tokens` at the end.
+  Tensor take_token_table(const std::string& name, int64_t width, int64_t image_tokens = 0);
 
+  /// Leaves out the tensors of an image encoder and its projector, with a note.
+  void skip_vision_tower();
   void refuse_untaken() const;
 
  private:

@@ -14,11 +14,14 @@ using IreeFlags = std::vector<std::string>;
 
 /// IREE's default profile lacks the 8- and 16-bit types of packed weights and of the KV cache, and
 /// its others fix the size of a subgroup. This one has Vulkan's least limits and no subgroup ops.
+///
+/// Where IREE cannot vectorize an op, it gives a workgroup the threads of one subgroup, and passes
+/// values among them through memory without a barrier. A subgroup of one thread cannot race.
 constexpr std::string_view kAnyVulkanDevice =
     R"(#hal.device.target<"vulkan", [#hal.executable.target<"vulkan-spirv", "vulkan-spirv-fb", )"
     R"({iree_codegen.target_info = #iree_gpu.target<arch = "", features = "spirv:v1.6,cap:Shader", )"
     "wgp = <compute = fp32|fp16|int32|int16|int8, storage = b32|b16|b8, subgroup = none, "
-    "subgroup_size_choices = [32], max_workgroup_sizes = [128, 128, 64], "
+    "subgroup_size_choices = [1], max_workgroup_sizes = [128, 128, 64], "
     "max_thread_count_per_workgroup = 128, max_workgroup_memory_bytes = 16384, "
     "max_workgroup_counts = [65535, 65535, 65535]>>}>]>";
 

@@ -52,28 +52,42 @@ std::string to_string(const Expansion& expansion) {
 
 std::vector<Expansion> find_expansions(const Graph& graph) {
   std::vector<Expansion> expansions;
-  for (const Edge& edge : graph.edges()) {
-    const Node& producer = graph.nodes[edge.source.node];
-    if (producer.op != &kDecodeOp) {
-      continue;
-    }
-    const Expansion expansion = {
-        origin_name(graph, producer.inputs[0]), storage_name(graph.spec(producer.inputs[0])),
-        edge.spec.stored_bytes(),
-        text("this ", graph.nodes[edge.consumer].name(), " cannot work on whole blocks")};
+  const auto add = [&](Value packed, const std::string& reason) {
+    const TensorSpec& spec = graph.spec(packed);
+    const Expansion expansion = {origin_name(graph, packed), storage_name(spec),
+                                 TensorSpec{spec.shape}.stored_bytes(), reason};
     if (std::ranges::count(expansions, expansion) == 0) {
       expansions.push_back(expansion);
+    }
+  };
+  for (const Edge& edge : graph.edges()) {
+    const Node& producer = graph.nodes[edge.source.node];
+    const Node& consumer = graph.nodes[edge.consumer];
+    if (producer.op == &kDecodeOp) {
+      add(producer.inputs[0], text("this ", consumer.name(), " cannot work on whole blocks"));
+    } else if (std::ranges::count(consumer.decoded_operands, edge.operand) > 0) {
+      add(edge.source, text("in the order ", edge.spec.stored_order().name(),
+                            ", each product first decodes its matrix, which is slow"));
     }
   }
   return expansions;
 }
 
-void refuse_expansions(const Graph& graph) {
-  std::vector<std::string> lines;
-  for (const Expansion& expansion : find_expansions(graph)) {
-    lines.push_back(to_string(expansion));
+std::vector<std::string> summarize(const std::vector<Expansion>& expansions) {
+  std::map<std::pair<std::string, std::string>, std::vector<Expansion>> by_cause;
+  for (const Expansion& expansion : expansions) {
+    by_cause[{expansion.reason, expansion.encoding}].push_back(expansion);
   }
-  if (!lines.empty()) {
+  std::vector<std::string> lines;
+  for (const auto& [cause, alike] : by_cause) {
+    lines.push_back(to_string(alike[0]) +
+                    (alike.size() > 1 ? text(" (and ", alike.size() - 1, " more such)") : ""));
+  }
+  return lines;
+}
+
+void refuse_expansions(const Graph& graph) {
+  if (const std::vector<std::string> lines = summarize(find_expansions(graph)); !lines.empty()) {
     fail("function ", in_quotes(graph.name),
          " cannot keep its tensors packed: ", join(lines, "; "));
   }

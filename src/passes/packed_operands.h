@@ -15,4 +15,7 @@ class PackedOperandsPass final : public GraphPass {
 /// The identity of the value, or of what it is a view of.
 std::string origin_name(const Graph& graph, Value value);
 
+/// One line for each encoding and reason, which names the first tensor and counts the others.
+std::vector<std::string> summarize(const std::vector<Expansion>& expansions);
+
 }  // namespace packlane

@@ -6,15 +6,32 @@
 #include "passes/packed_operands.h"
 #include "passes/tuned_support.h"
 #include "tensor/builtin_ops.h"
+#include "tensor/experts.h"
+#include "tensor/fused_linear.h"
+#include "tensor/packed_product.h"
 
 namespace packlane {
 namespace {
+
+std::vector<size_t> decoded_matrices(const Graph& graph, const Node& node) {
+  std::vector<size_t> operands;
+  const bool is_product =
+      is_fused_linear(node.op) || node.op == &kMatmulOp || node.op == &kExpertsOp;
+  for (size_t i = 0; i < node.inputs.size() && is_product; ++i) {
+    const TensorSpec& spec = graph.spec(node.inputs[i]);
+    if (spec.is_packed() && !has_packed_product(spec)) {
+      operands.push_back(i);
+    }
+  }
+  return operands;
+}
 
 /// Sends each op that has a tuned kernel to it. It leaves alone what a target's pass has assigned.
 class BackendAssignmentPass final : public GraphPass {
  public:
   explicit BackendAssignmentPass(const Target& target)
       : tuned_kernels_(target.tuned_kernels),
+        is_compiled_by_iree_(!target.iree_flags.empty()),
         has_kernel_(has_cpu_kernels(target) ? has_tuned_kernel : uses_cuda_kernel) {}
 
   [[nodiscard]] std::string name() const override { return "backend-assignment"; }
@@ -25,11 +42,16 @@ class BackendAssignmentPass final : public GraphPass {
         node.backend =
             tuned_kernels_ && has_kernel_(graph, node) ? kTunedBackend : kPortableBackend;
       }
+      // XLA decodes a strip of rows at a time, and another compiler may have kernels of its own.
+      if (node.backend == kPortableBackend && is_compiled_by_iree_) {
+        node.decoded_operands = decoded_matrices(graph, node);
+      }
     }
   }
 
  private:
   bool tuned_kernels_;
+  bool is_compiled_by_iree_;
   bool (*has_kernel_)(const Graph&, const Node&);
 };
 

@@ -11,8 +11,6 @@
 #include "passes/tuned_support.h"
 #include "pipeline/program.h"
 #include "tensor/builtin_ops.h"
-#include "tensor/fused_linear.h"
-#include "tensor/packed_product.h"
 #include "tensor/storage.h"
 
 namespace packlane {
@@ -24,15 +22,6 @@ void report_widenings(const StableHloModule& module, std::vector<std::string>& r
       const std::any& reason = spec.metadata.at(text(kDecisionPrefix, "form"));
       report.push_back(text("tensor ", in_quotes(name), ": ", std::any_cast<std::string>(reason)));
     }
-  }
-}
-
-void report_expansions(const Graph& graph, bool is_strict, std::vector<std::string>& report) {
-  if (is_strict) {
-    refuse_expansions(graph);
-  }
-  for (const Expansion& expansion : find_expansions(graph)) {
-    report.push_back(to_string(expansion));
   }
 }
 
@@ -81,31 +70,12 @@ void report_missed_kernels(const Graph& graph, std::vector<std::string>& report)
   }
 }
 
-/// XLA decodes only a strip at a time, and a target of the user's may have kernels of its own.
-bool expects_packed_products(const Target& target) {
-  return target.device == "vulkan" || target.device == "metal" ||
-         (target.feed_order && target.feed_order->has_field_planes());
+bool has_quant_types(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes,
+                             [](const Node& node) { return node.name() == "uniform_dequantize"; });
 }
 
-/// Names for each layout the weights that have no packed product.
-void report_decoded_weights(const Graph& graph, std::vector<std::string>& report) {
-  std::map<std::string, std::set<std::string>> by_layout;
-  for (const Edge& edge : graph.edges()) {
-    const Op* op = graph.nodes[edge.consumer].op;
-    const bool is_product = is_fused_linear(op) || op == &kMatmulOp || op == &kExpertsOp;
-    if (is_product && edge.spec.is_packed() && !has_packed_product(edge.spec)) {
-      const std::string layout =
-          text(storage_name(edge.spec), " in ", edge.spec.stored_order().name());
-      by_layout[layout].insert(origin_name(graph, edge.source));
-    }
-  }
-  for (const auto& [layout, weights] : by_layout) {
-    report.push_back(text(first_and_count(weights), " (", layout,
-                          "): each product first decodes its matrix to floats, which is slow"));
-  }
-}
-
-CompiledModel compile_program(const ModelProgram& program, const EmitOptions& options) {
+CompiledModel compile_program(const ModelProgram& program, const CompileOptions& options) {
   std::vector functions = {program.resolve(program.prefill(program.batch_tokens()))};
   if (!program.encoder()) {
     functions.push_back(program.resolve(program.decode()));
@@ -115,33 +85,63 @@ CompiledModel compile_program(const ModelProgram& program, const EmitOptions& op
     functions.push_back(program.resolve(program.decode_slots()));
     functions.push_back(program.resolve(program.copy_slot()));
   }
-  std::vector<std::string> report;
+  std::vector<std::string> report = program.notes();
   // The prefill has every op that the others have.
-  report_expansions(functions[0].graph(), program.policy().profile.strict, report);
+  std::ranges::move(summarize(find_expansions(functions[0].graph())), std::back_inserter(report));
   if (has_cpu_kernels(program.target())) {
     report_missed_kernels(functions[0].graph(), report);
   } else if (program.target().tuned_kernels) {
     report_missed_cuda_kernels(functions[0].graph(), report);
-  } else if (expects_packed_products(program.target())) {
-    report_decoded_weights(functions[0].graph(), report);
+  }
+  if (options.quant_types && !has_quant_types(functions[0].graph())) {
+    report.emplace_back(
+        "no weight has exactly one scale for each row, so none got a !quant.uniform type");
   }
   if (program.context() > program.shape().trained_context) {
     report.push_back(text("the context of ", program.context(), " tokens is longer than the ",
                           program.shape().trained_context, " that the model was trained for"));
   }
-  StableHloModule module = emit_module(functions, options);
+  StableHloModule module = emit_module(functions, options.emit);
   report_widenings(module, report);
   std::ranges::move(report_unsplit(module.tensors), std::back_inserter(report));
-  return {
-      std::move(module), program.target(),  program.shape().architecture,
-      program.context(), std::move(report), program.encoder() ? program.encoder()->pooling() : ""};
+  return {std::move(module),
+          program.target(),
+          program.shape().architecture,
+          program.context(),
+          std::move(report),
+          program.encoder() ? program.encoder()->pooling() : "",
+          program.shape().trained_context};
 }
 
 }  // namespace
 
 CompiledModel compile_model(const GgufFile& file, const CompileOptions& options) {
   const ModelProgram program(file, options);
-  return within(file.path(), [&] { return compile_program(program, options.emit); });
+  return within(file.path(), [&] { return compile_program(program, options); });
+}
+
+std::string shell_word(std::string_view word) {
+  constexpr std::string_view kPlain =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_=+,./:";
+  if (!word.empty() && word.find_first_not_of(kPlain) == std::string_view::npos) {
+    return std::string(word);
+  }
+  std::string quoted = "'";
+  for (const char letter : word) {
+    quoted += letter == '\'' ? std::string(R"('\'')") : std::string(1, letter);
+  }
+  return quoted + "'";
+}
+
+std::string iree_compile_command(const Target& target, const StableHloModule& module) {
+  std::string command =
+      "iree-compile model.mlir -o model.vmfb --iree-hal-executable-object-search-path=.";
+  for (const auto& flags : {target.iree_flags, module.iree_flags}) {
+    for (const std::string& flag : flags) {
+      command += " " + shell_word(flag);
+    }
+  }
+  return command;
 }
 
 }  // namespace packlane

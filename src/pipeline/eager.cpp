@@ -4,7 +4,6 @@
 
 #include "graph/interpreter.h"
 #include "packlane/tensor/ops.h"
-#include "pipeline/program.h"
 
 namespace packlane {
 
@@ -29,6 +28,12 @@ Tensor eager_logits(const GgufFile& file, const CompileOptions& options,
     logits.push_back(slice(Interpreter().run(head, inputs)[0], 0, 0, rows));
   }
   return concat(logits, 0);
+}
+
+Tensor eager_result(const ModelProgram& program, const std::vector<int32_t>& tokens) {
+  const auto count = static_cast<int32_t>(tokens.size());
+  const Tensors inputs = {Tensor({count}, tokens), Tensor({2}, std::vector<int32_t>{0, count})};
+  return Interpreter().run(program.prefill(count), inputs)[0];
 }
 
 }  // namespace packlane

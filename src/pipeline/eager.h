@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "packlane/pipeline/compile.h"
+#include "pipeline/program.h"
 
 namespace packlane {
 
@@ -10,5 +10,8 @@ namespace packlane {
 /// what the portable lowering computes, without the wait for IREE's compiler.
 Tensor eager_logits(const GgufFile& file, const CompileOptions& options,
                     const std::vector<int32_t>& tokens);
+
+/// The first result of `prefill`, or of `embed`, from the graph as it was traced.
+Tensor eager_result(const ModelProgram& program, const std::vector<int32_t>& tokens);
 
 }  // namespace packlane

@@ -108,11 +108,13 @@ int64_t scratch_bytes(const Graph& graph) {
 
 MemoryPlan plan_memory(const GgufFile& file, const CompileOptions& options) {
   const auto program =
-      std::make_shared<const ModelProgram>(file, options, ModelProgram::Weights::kAsStored);
+      std::make_shared<const ModelProgram>(file, options, ModelProgram::Weights::kUnread);
   return within(file.path(), [&] {
     MemoryPlan plan = {.context = program->context()};
     for (const GgufTensor& tensor : file.tensors()) {
-      plan.weights.push_back(resolve_weight(tensor.spec, program->policy()));
+      if (program->weight_names().contains(tensor.name)) {
+        plan.weights.push_back(resolve_weight(tensor.spec, program->policy()));
+      }
     }
     plan.cache_bytes = [program](int64_t context) { return program->cache_bytes(context); };
     plan.scratch_bytes =

@@ -8,6 +8,7 @@
 #include "kernels/abi.h"
 #include "models/limits.h"
 #include "packlane/gguf/loader.h"
+#include "packlane/memory/weight_decision.h"
 #include "packlane/tensor/ops.h"
 #include "passes/sharding.h"
 #include "passes/tuned_support.h"
@@ -61,15 +62,11 @@ WeightPolicy policy_for(const Target& target, const CompileOptions& options) {
   return policy;
 }
 
-ModelSource source_of(const GgufFile& file, const WeightPolicy* policy) {
-  ModelSource source = {file.path(), &file.metadata()};
-  for (const GgufTensor& tensor : file.tensors()) {
-    source.tensor_names.push_back(tensor.name);
-  }
-  source.weight = [&file, policy](const std::string& name) {
-    return policy != nullptr ? load_weight(file, name, *policy) : load_weight(file, name);
-  };
-  return source;
+/// The weight with the spec that the policy gives it, unless that would mean reading it now.
+Tensor unread_weight(const GgufFile& file, const std::string& name, const WeightPolicy& policy) {
+  const Tensor stored = load_weight(file, name);
+  const WeightDecision decision = resolve_weight(stored.spec(), policy);
+  return decision.form.residency == Residency::kPacked ? stored.with_spec(decision.spec) : stored;
 }
 
 Tensor integer_input(Trace& trace, const std::string& name, int64_t size) {
@@ -102,15 +99,27 @@ void check_slots(const ModelProgram& program) {
 
 ModelProgram::ModelProgram(const GgufFile& file, const CompileOptions& options, Weights weights)
     : options_(options), target_(chosen_target(options)), policy_(policy_for(target_, options)) {
-  ModelSource source = source_of(file, weights == Weights::kResolved ? &policy_ : nullptr);
-  source.context = options.context;
+  ModelSource source = {file.path(), &file.metadata()};
+  for (const GgufTensor& tensor : file.tensors()) {
+    source.tensor_names.push_back(tensor.name);
+  }
+  source.weight = [&](const std::string& name) {
+    weight_names_.insert(name);
+    return weights == Weights::kResolved ? load_weight(file, name, policy_)
+                                         : unread_weight(file, name, policy_);
+  };
+  const bool wants_trained_context = options.context == 0;
+  source.context = wants_trained_context ? std::nullopt : options.context;
+  source.note = [this](std::string line) { notes_.push_back(std::move(line)); };
   if (is_encoder(file.metadata())) {
     encoder_ = Encoder::load(source);
   } else {
     decoder_ = load_decoder(source);
   }
-  context_ =
-      options.context.value_or(std::min(policy_.profile.default_context, shape().trained_context));
+  const int64_t trained = shape().trained_context;
+  context_ = wants_trained_context
+                 ? trained
+                 : options.context.value_or(std::min(policy_.profile.default_context, trained));
   if (context_ < 1 || context_ > models::kMaxContext) {
     fail("the context must hold from 1 to ", models::kMaxContext, " tokens, not ", context_);
   }
@@ -219,6 +228,14 @@ Graph ModelProgram::head() const {
 }
 
 ResolvedComputeGraph ModelProgram::resolve(Graph graph) const {
+  ResolvedComputeGraph resolved = run_passes(std::move(graph));
+  if (policy_.profile.strict) {
+    refuse_expansions(resolved.graph());
+  }
+  return resolved;
+}
+
+ResolvedComputeGraph ModelProgram::run_passes(Graph graph) const {
   const PassPipeline pipeline = dag_pipeline_for(target_);
   if (!options_.dump_passes) {
     return pipeline.run(std::move(graph));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 
 #include "models/encoder.h"
 #include "models/model.h"
@@ -15,8 +16,8 @@ class ModelProgram {
  public:
   enum class Weights : uint8_t {
     kResolved,
-    /// As the file has them, so that none is read.
-    kAsStored,
+    /// None is read, so one that would be widened keeps its encoding.
+    kUnread,
   };
 
   ModelProgram(const GgufFile& file, const CompileOptions& options,
@@ -31,6 +32,10 @@ class ModelProgram {
   [[nodiscard]] const std::optional<Encoder>& encoder() const { return encoder_; }
   [[nodiscard]] int64_t context() const { return context_; }
   [[nodiscard]] int64_t slots() const { return options_.slots; }
+  /// What loading ignored or skipped, one line for each.
+  [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
+  /// The file's tensors, without those that were skipped.
+  [[nodiscard]] const std::set<std::string>& weight_names() const { return weight_names_; }
   /// The rows of a prefill.
   [[nodiscard]] int64_t batch_tokens() const;
   /// The size of the KV cache if the context had another length.
@@ -48,9 +53,11 @@ class ModelProgram {
   /// (hidden states..., span) to logits [rows, vocabulary]
   [[nodiscard]] Graph head() const;
 
+  /// Under a strict profile, it throws if a weight would be decoded.
   [[nodiscard]] ResolvedComputeGraph resolve(Graph graph) const;
 
  private:
+  [[nodiscard]] ResolvedComputeGraph run_passes(Graph graph) const;
   [[nodiscard]] TensorSpec cache_spec(const std::string& type, int64_t context) const;
   std::vector<KvCache> cache_states(Trace& trace) const;
   Tensor sequence_span(Trace& trace, int64_t rows) const;
@@ -61,6 +68,8 @@ class ModelProgram {
   WeightPolicy policy_;
   std::unique_ptr<Decoder> decoder_;
   std::optional<Encoder> encoder_;
+  std::vector<std::string> notes_;
+  std::set<std::string> weight_names_;
   int64_t context_ = 0;
 };
 

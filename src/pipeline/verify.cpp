@@ -8,6 +8,7 @@
 #include "gguf/finite_weights.h"
 #include "packlane/tensor/ops.h"
 #include "passes/tuned_support.h"
+#include "pipeline/eager.h"
 #include "tensor/builtin_ops.h"
 #include "tensor/experts.h"
 #include "tensor/fused_linear.h"
@@ -199,15 +200,11 @@ std::vector<Comparison> Verifier::run(const Invoke& invoke_probe, Executor& mode
   }
 
   // The real module against the graph as it was traced, which checks the passes too.
-  const auto eager_logits = [&](const ModelProgram& program) {
-    const Tensors inputs = as_tensors({tokens_, {0, count + 1}});
-    return Interpreter().run(program.prefill(count + 1), inputs)[0].to_floats();
-  };
-  const std::vector<float> eager = eager_logits(program_);
+  const std::vector<float> eager = eager_result(program_, tokens_).to_floats();
   double tolerance = program_.target().tuned_kernels ? kLogitsTolerance : kRoundedTolerance;
   if (unquantized_) {
     // Two runs that differ a little round their caches independently.
-    tolerance += 2 * relative_error(eager, eager_logits(*unquantized_));
+    tolerance += 2 * relative_error(eager, eager_result(*unquantized_, tokens_).to_floats());
   }
   // An encoder takes its whole text at once.
   const size_t first = program_.encoder() ? 0 : batch.size();

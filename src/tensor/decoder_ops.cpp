@@ -144,6 +144,16 @@ VisibleKeys visible_keys(Tensor keys, Tensor values, int64_t rows, const Tensor&
   return {keys, values, has_window ? mask & greater(positions, last_seen - window) : mask};
 }
 
+/// A masked value is still multiplied by its weight of 0, so one that is not finite would spoil
+/// every later text in the cache. A masked key is harmless. So a row whose value is too large for
+/// f16 gets a value of 0 and a key of NaN, and only the rows that see it become NaN.
+std::pair<Tensor, Tensor> with_overflow_in_keys(const Tensor& keys, const Tensor& values) {
+  constexpr double kLargestF16 = 65504;
+  const Tensor fits = less_equal(abs(values), kLargestF16);
+  const Tensor marked_keys = select(fits, keys, std::numeric_limits<double>::quiet_NaN());
+  return {marked_keys, select(fits, values, 0.0)};
+}
+
 Tensors decompose_attention(const Tensors& operands, const Attributes& attributes) {
   if (span_kind_for(operands[kQueries].spec(), operands[kSpan].spec()) != SpanKind::kPlain) {
     return decompose_slot_attention(operands, attributes);
@@ -161,10 +171,10 @@ Tensors decompose_attention(const Tensors& operands, const Attributes& attribute
     return rotary(normed, {*extras.cosines, *extras.sines, attributes.flag("pairs_halves")},
                   head_size);
   };
-  const WrittenCache keys =
-      write_keys(operands[kKeyCache], prepared(operands[kKeys], extras.key_norm), operands[kSpan]);
-  const WrittenCache values =
-      write_values(operands[kValueCache], operands[kValues], operands[kSpan]);
+  const auto [fresh_keys, fresh_values] =
+      with_overflow_in_keys(prepared(operands[kKeys], extras.key_norm), operands[kValues]);
+  const WrittenCache keys = write_keys(operands[kKeyCache], fresh_keys, operands[kSpan]);
+  const WrittenCache values = write_values(operands[kValueCache], fresh_values, operands[kSpan]);
   const VisibleKeys visible =
       visible_keys(keys.vectors, values.vectors, rows, operands[kSpan], options);
   const int64_t length = visible.keys.size(1);

@@ -231,5 +231,30 @@ TEST(an_op_without_a_lowering_is_an_error_that_names_it) {
   CHECK_THROWS(module_of(graph), "eager_only of 'blk.0.odd': the op cannot be lowered");
 }
 
+TEST(sines_and_cosines_of_large_angles_have_the_accuracy_of_f32) {
+  RandomTensors random(3);
+  Comparison cases;
+  for (const float limit : {10.0F, 131071.0F, 1e7F}) {
+    const Tensors angles = {random.floats({999}, -limit, limit)};
+    cases.add("sin", angles, [](In x) { return sin(x[0]); }, 1e-6);
+    cases.add("cos", angles, [](In x) { return cos(x[0]); }, 1e-6);
+  }
+  cases.check(TargetOptimizers::find("generic"));
+  cases.check(TargetOptimizers::find("host"));
+}
+
+TEST(ops_whose_threads_would_share_memory_match_eager_execution_on_vulkan) {
+  RandomTensors random(4);
+  Comparison cases;
+  cases.add("softmax", {random.floats({4, 37})}, [](In x) { return softmax(x[0], 0); });
+  const Tensor filters = cast(random.floats({256, 32, 1, 3}), DType::kF16).named("filters");
+  cases.add("conv2d", {random.floats({1, 32, 1, 20})},
+            [filters](In x) { return conv2d(x[0], filters, {.padding = {0, 1}}); });
+  add_reductions(cases, random);
+  add_windows(cases, random);
+  add_products(cases, random);
+  cases.check(vulkan_target());
+}
+
 }  // namespace
 }  // namespace packlane::testing

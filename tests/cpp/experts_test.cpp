@@ -146,7 +146,6 @@ struct ExpertFile {
     models::Weights weights(source);
     const auto settings = read_expert_settings(reader, 8, width);
     models::ExpertFeedForward block(weights, "", 6, settings.value_or(models::ExpertSettings{}));
-    reader.refuse_unread();
     weights.refuse_untaken();
     return block;
   }

@@ -92,8 +92,15 @@ Target tuned_target() {
   return target;
 }
 
+Target vulkan_target() {
+  if (run_tool("iree-run-module", {"--list_devices"}).find("vulkan://") == std::string::npos) {
+    SKIP("there is no Vulkan device");
+  }
+  return TargetOptimizers::find("vulkan");
+}
+
 CompiledModule::CompiledModule(StableHloModule module, const Target& target)
-    : module_(std::move(module)) {
+    : module_(std::move(module)), device_(target.device == "cpu" ? "local-task" : target.device) {
   write_module(module_, folder_.path());
   std::vector<std::string> arguments = {
       folder_ / "model.mlir", "-o", folder_ / "model.vmfb",
@@ -118,7 +125,7 @@ Tensors CompiledModule::call(const std::string& function, const Tensors& inputs)
   const auto entry = std::ranges::find(module_.entry_points, function, &EntryPoint::name);
   CHECK(entry != module_.entry_points.end());
   const std::filesystem::path archive = folder_ / "model.irpa";
-  std::vector<std::string> arguments = {"--device=local-task", "--function=" + function,
+  std::vector<std::string> arguments = {"--device=" + device_, "--function=" + function,
                                         "--module=" + (folder_ / "model.vmfb").string()};
   // Without the archive, a module that should hold or be given its weights has to.
   if (entry->weight_arguments.empty() && !module_.parameters.empty()) {

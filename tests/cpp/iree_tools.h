@@ -25,6 +25,9 @@ std::vector<std::byte> archived_bytes(const std::filesystem::path& archive, cons
 /// The target with tuned kernels. Skips the test if this build or this CPU lacks it.
 Target tuned_target();
 
+/// Skips the test if there is no Vulkan device.
+Target vulkan_target();
+
 /// A module that has been written to a folder of its own and compiled there.
 class CompiledModule {
  public:
@@ -39,6 +42,7 @@ class CompiledModule {
                                        std::span<const std::byte> bytes) const;
 
   StableHloModule module_;
+  std::string device_;
   check::TempFolder folder_;
 };
 

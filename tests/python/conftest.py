@@ -1,4 +1,7 @@
+import gguf
 import pytest
+from gguf_support import write_scripted_model
+from tokenizer_support import sentencepiece
 
 import packlane
 from tools.make_fixtures import load_fixture
@@ -35,3 +38,13 @@ def chat(tmp_path_factory):
 def chat_bundle(chat):
     """Tests that change it work on a copy."""
     return packlane.compile(chat.model, chat.model.with_name("a bundle"))
+
+
+@pytest.fixture(scope="session")
+def scripted(tmp_path_factory):
+    """It says " w1 w2abc" and stops. After "x" it says a control token, and then "c"."""
+    vocabulary = sentencepiece(
+        dict.fromkeys(["▁", "▁w1", "▁w2", *"abcx"], -1.0), {"<|mark|>": gguf.TokenType.CONTROL}
+    )
+    script = {"▁w1": "▁w2", "▁w2": "a", "a": "b", "b": "c", "c": "</s>", "x": "<|mark|>", "<|mark|>": "c"}
+    return write_scripted_model(tmp_path_factory.mktemp("scripted") / "model.gguf", vocabulary, script, "▁w1")

@@ -1,17 +1,17 @@
-"""What a bundle holds, how it is written, and the cache of bundles."""
+"""What a bundle holds, and how it is written."""
 
 import hashlib
+import importlib.metadata
 import json
 import os
 import re
 import shutil
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import gguf
 import numpy as np
+import psutil
 import pytest
-from cli_support import assert_near_llama_cpp, iree_tool, output_of
+from cli_support import assert_near_llama_cpp, iree_tool
 
 import packlane
 from packlane import PacklaneError, _core
@@ -72,10 +72,9 @@ def test_the_tuned_module_has_no_weight_sized_floats(tmp_path):
 def test_weights_are_mapped_from_the_archive(chat, chat_bundle, tmp_path):
     bundle = shutil.copytree(chat_bundle, tmp_path / "bundle")
     model = packlane.load(bundle)
-    assert model.logits(chat.tokens).any()
-    with (bundle / "model.irpa").open("r+b") as archive:
-        archive.write(bytes(os.fstat(archive.fileno()).st_size))
-    assert not model.logits(chat.tokens).any()
+    model.logits(chat.tokens)
+    (mapping,) = (one for one in psutil.Process().memory_maps() if one.path == str(bundle / "model.irpa"))
+    assert mapping.rss >= (bundle / "model.irpa").stat().st_size and mapping.anonymous == 0
 
 
 def test_iree_run_module_runs_the_bundle(chat, chat_bundle, tmp_path):
@@ -95,6 +94,7 @@ def test_iree_run_module_runs_the_bundle(chat, chat_bundle, tmp_path):
 
 def test_the_manifest_has_the_source_and_each_decision(chat, chat_bundle):
     manifest = manifest_of(chat_bundle)
+    assert manifest["iree"]["version"] == importlib.metadata.version("iree-base-runtime")
     assert manifest["source"]["sha256"] == hashlib.sha256(chat.model.read_bytes()).hexdigest()
     decisions = manifest["tensors"]["blk.1.attn_q.weight"]["decisions"]
     assert (decisions["residency"], decisions["placement"]) == ("packed", "mapped")
@@ -158,31 +158,6 @@ def test_compile_replaces_a_bundle_but_nothing_else(chat, chat_bundle, tmp_path)
         packlane.compile(chat.model, bundle, emit="mlir")
     assert manifest_of(bundle)["context"] == 64
     assert [path.name for path in tmp_path.iterdir()] == ["bundle"]
-
-
-def test_the_cache_reuses_what_it_can_and_notices_a_changed_file(tmp_path, monkeypatch):
-    monkeypatch.setenv("PACKLANE_CACHE", str(tmp_path / "cache"))
-    model = tmp_path / "model.gguf"
-
-    def inodes(part):
-        return [path.stat().st_ino for path in Path(tmp_path / "cache").rglob(part)]
-
-    write_model(GeneratedModel(layers=1), model)
-    with ThreadPoolExecutor() as pool:
-        list(
-            pool.map(
-                lambda name: output_of("logits", "-m", model, "--tokens", "1,2", "-o", tmp_path / name), "ab"
-            )
-        )
-    modules = inodes("model.vmfb")
-    np.testing.assert_array_equal(packlane.load(model).logits([1, 2]), np.load(tmp_path / "a"))
-    assert len(modules) == 1 and inodes("model.vmfb") == modules
-
-    assert packlane.load(model, context=24).context_length == 24
-    assert len(inodes("model.vmfb")) == 2 and len(set(inodes("model.irpa"))) == 1
-
-    write_model(GeneratedModel(layers=1, seed=1), model)
-    assert not np.allclose(packlane.load(model).logits([1, 2]), np.load(tmp_path / "a"), atol=0.1)
 
 
 def test_an_unsupported_tokenizer_stops_text_but_not_logits(chat, tmp_path):

@@ -9,10 +9,13 @@ from datetime import datetime
 import jinja2
 import pytest
 from gguf import TokenType
-from tokenizer_support import load, public_file, sentencepiece, spell
+from tokenizer_support import byte_level, load, public_file, sentencepiece, spell
 
 from packlane import _chat
+from packlane._chat_formats import FORMATS
+from packlane._conversation import chat_prompt
 from packlane._errors import PacklaneError
+from tools import chat_format_fixture
 
 MESSAGES = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "<é>"}]
 LETTERS = dict.fromkeys("▁abs</>", -1.0)
@@ -27,7 +30,9 @@ def chat_text(template, content, variables=None, **metadata):
     """The tokens of one message, with a bar between them."""
     metadata |= sentencepiece(LETTERS, {"<|u|>": TokenType.CONTROL}, add_bos_token=False, padding_token_id=0)
     tokenizer = load(metadata | {"tokenizer.chat_template": template})
-    return "|".join(spell(metadata, tokenizer.encode_chat([{"role": "user", "content": content}], variables)))
+    return "|".join(
+        spell(metadata, chat_prompt(tokenizer, [{"role": "user", "content": content}], variables).tokens)
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,7 +64,7 @@ def test_templates_render_as_in_transformers(template, expected):
     [
         ("{{ raise_exception('Roles must alternate') }}", "refuses this conversation: Roles must alternate$"),
         ("{{ raise_exception('\x1b[2J\\n' * 9999) }}", r"conversation:  \[2J  [^\x1b\n]{1,500}$"),
-        ("mistral-v7", "'mistral-v7' is not written in Jinja"),
+        ("mistral-v9", "'mistral-v9' is neither Jinja nor a known format; --chat-template takes chatml"),
         ("{% include 'secret.txt' %}", "no loader"),
         ("{{ 'a' * 10**9 }}", "limit of 500 MB"),
         ("{{ 'a'.ljust(10**10) }}", "limit of 500 MB"),
@@ -153,8 +158,70 @@ def test_a_control_token_that_a_message_spells_stays_text(template, content, exp
 
 @pytest.mark.parametrize(("content", "expected"), [("a", "a"), ("<s>", "<|s|>")])
 def test_phi3_markers_swallow_whitespace_whatever_the_message_spells(content, expected):
-    text = chat_text("<|u|>\n{{ messages[0].content }}", content, **{"general.name": "Phi3"})
+    text = chat_text("<|u|>\n{{ messages[0].content }}", content, **{"general.architecture": "phi3"})
     assert text == f"<|u|>|▁|{expected}"
+
+
+@pytest.mark.parametrize(("content", "expected"), [("a", "a"), ("<s>", "<|s|>")])
+def test_the_first_scheme_adds_no_space_after_a_marker_whatever_the_message_spells(content, expected):
+    scheme = {"tokenizer.ggml.metaspace.prepend_scheme": "first"}
+    assert chat_text("b<|u|>{{ messages[0].content }}", content, **scheme) == f"▁|b|<|u|>|{expected}"
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_named_format_gives_the_prompts_of_llama_cpp(name):
+    expected = json.loads(chat_format_fixture.FIXTURE.read_text())[name]
+    assert [prompt_text(name.upper(), messages) for messages in chat_format_fixture.CONVERSATIONS] == expected
+
+
+def prompt_text(template, messages, variables=None):
+    tokenizer = load(byte_level() | {"tokenizer.chat_template": template})
+    return "".join(tokenizer.stream([], chat_prompt(tokenizer, messages, variables).tokens))
+
+
+def conversation(*turns):
+    """From "s:text" and the like."""
+    roles = {"s": "system", "u": "user", "a": "assistant"}
+    return [{"role": roles[turn[0]], "content": turn[2:]} for turn in turns]
+
+
+def each_turn(condition="true", otherwise=""):
+    shown = "[{{ m.role[0] }}]{{ m.content | trim }}."
+    body = f"{{% if {condition} %}}{shown}{{% else %}}{otherwise}{{% endif %}}"
+    return "{% for m in messages %}" + body + "{% endfor %}{{ '[a]' if add_generation_prompt }}"
+
+
+REFUSAL = "{{ raise_exception('no system turns') }}"
+
+
+@pytest.mark.parametrize("otherwise", ["", REFUSAL], ids=["skipped", "refused"])
+@pytest.mark.parametrize(
+    ("condition", "turns", "expected"),
+    [
+        ("true", ["s:1", "u:2", "s:3"], "[s]1.[u]2.[s]3."),
+        ("m.role != 'system'", ["s:1", "u:2", "a:3", "u:4"], "[u]1\n2.[a]3.[u]4."),
+        ("m.role != 'system'", ["s:1"], "[u]1."),
+        ("m.role != 'system'", ["s:1", "a:2", "u:3"], "[u]1.[a]2.[u]3."),
+        ("m.role != 'system' or loop.first", ["s:1", "s:2", "u:3"], "[s]1\n2.[u]3."),
+        ("m.role != 'system' or loop.first", ["s:1", "u:2", "a:3", "s:4", "u:5"], "[s]1.[u]2.[a]3.[u]4\n5."),
+        ("m.role != 'system' or loop.first", ["u:1", "s:2"], "[u]1\n2."),
+    ],
+)
+def test_a_system_message_that_the_template_lacks_joins_its_neighbour(condition, turns, expected, otherwise):
+    assert prompt_text(each_turn(condition, otherwise), conversation(*turns)) == expected + "[a]"
+
+
+def test_gemmas_own_template_takes_a_system_message():
+    template = public_file("templates/google-gemma-2-2b-it.jinja").read_text()
+    assert "<start_of_turn>user\n1\n2<end_of_turn>" in prompt_text(template, conversation("s:1", "u:2"))
+
+
+@pytest.mark.parametrize(
+    ("last", "variables", "expected"),
+    [("a:2 ", {}, "[a]2 "), ("a:", {}, "[a]"), ("a:2", {"add_generation_prompt": True}, "[a]2.[a]")],
+)
+def test_the_assistants_last_message_stays_open(last, variables, expected):
+    assert prompt_text(each_turn(), conversation("u:1", last), variables) == "[u]1." + expected
 
 
 def test_messages_are_brought_to_the_form_that_templates_expect():
@@ -186,7 +253,7 @@ def test_a_message_that_is_not_text_is_refused(content, message):
 def test_bos_appears_once(tokenizer_adds, template_writes):
     metadata = sentencepiece({"▁": -2.0, "a": -3.0, "▁a": -1.0}, add_bos_token=tokenizer_adds)
     template = "{{ bos_token }}" * template_writes + "{{ messages[0].content + eos_token }}"
-    ids = load(metadata | {"tokenizer.chat_template": template}).encode_chat(MESSAGES)
+    ids = chat_prompt(load(metadata | {"tokenizer.chat_template": template}), MESSAGES[:1]).tokens
     assert spell(metadata, ids) == ["<s>"] * (tokenizer_adds or template_writes) + ["▁a", "</s>"]
 
 
@@ -194,7 +261,7 @@ def test_a_model_without_a_template_cannot_chat():
     tokenizer = load(sentencepiece({}))
     assert not tokenizer.has_chat_template
     with pytest.raises(PacklaneError, match="no chat template"):
-        tokenizer.encode_chat(MESSAGES)
+        chat_prompt(tokenizer, MESSAGES)
 
 
 def test_a_fork_has_its_own_process_and_neither_imports_jinja2_or_warns():

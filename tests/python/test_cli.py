@@ -1,5 +1,6 @@
 """The commands, run as a user would."""
 
+import hashlib
 import json
 import os
 import re
@@ -12,6 +13,7 @@ import iree.runtime
 import numpy as np
 import pytest
 from cli_support import assert_near_llama_cpp, error_of, iree_tool, output_of, run_packlane
+from gguf_support import changed_copy
 
 import packlane
 from tools import demo
@@ -45,6 +47,65 @@ def test_run_takes_a_prompt_from_a_flag_a_file_or_stdin(chat_bundle, tmp_path):
     assert output_of(*command, "-f", tmp_path / "prompt.txt") == result.stdout
     assert output_of(*command, stdin="one\ntwo\n") == result.stdout
     assert output_of(*command, "-p", "one\ntwo", "--no-chat") != result.stdout
+
+
+def test_run_joins_stdin_to_its_prompt(chat_bundle):
+    def reply(*flags, stdin=""):
+        return output_of(
+            "run",
+            "-m",
+            chat_bundle,
+            "-n",
+            "8",
+            "--temp",
+            "9",
+            "--min-p",
+            "0",
+            "-s",
+            "-5",
+            *flags,
+            stdin=stdin,
+        )
+
+    assert reply("-p", "two", stdin="\ufeffone\r\n") == reply("-p", "one\n\ntwo") != reply("-p", "two")
+
+
+def test_run_takes_a_chat_template_by_name_or_from_a_file(scripted, tmp_path):
+    (tmp_path / "ends in a.jinja").write_bytes(b"\xef\xbb\xbf{{ messages[0].content }}a\r\n")
+    command = ["run", "-m", scripted, "-p", "hello"]
+    assert output_of(*command, "--chat-template", "Mistral-V7-Tekken") == "w1 w2abc\n"
+    assert output_of(*command, "--chat-template-file", tmp_path / "ends in a.jinja") == "bc\n"
+    assert "'mistral-v9' is neither" in error_of(*command, "--chat-template", "mistral-v9")
+
+
+def test_a_context_of_0_is_the_models_own(chat, tmp_path):
+    model = changed_copy(chat.model, tmp_path / "long.gguf", {"llama.context_length": 5000})
+    assert json.loads(output_of("plan", "-m", model, "-c", "0", "--json"))["context"] == 5000
+    bundle = packlane.compile(model, tmp_path / "bundle", emit="mlir")
+    assert "compiled with context 4096; compile it again to use 5000" in error_of(
+        "plan", "-m", bundle, "-c", "0"
+    )
+
+
+@pytest.mark.parametrize(
+    "flags", [["serve", "-m", "a", "--model=b"], ["run", "-p", "a", "-m", "b", "-p", "c"]]
+)
+def test_a_second_model_or_prompt_is_not_dropped(flags):
+    assert f"{flags[1]} is given 2 times" in error_of(*flags)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--target", "vulkan", "--strict"],
+        ["--target", "metal", "--profile", "mobile"],
+        ["--block-order", "ROW_MAJOR", "--strict"],
+    ],
+    ids=" ".join,
+)
+def test_strict_refuses_products_that_decode_their_matrix(flags, chat, tmp_path):
+    for command in (["plan"], ["compile", "-o", tmp_path / "bundle"]):
+        assert "each product first decodes its matrix" in error_of(*command, "-m", chat.model, *flags)
 
 
 def test_tokenize_feeds_logits(chat, chat_bundle, tmp_path):
@@ -100,7 +161,9 @@ def test_compile_dumps_the_graph_after_each_pass(chat, tmp_path):
 def test_iree_opt_parses_a_model_with_encodings_on_types(chat, tmp_path):
     command = ["compile", "-m", chat.model, "-o", tmp_path / "b", "--encodings-on-types"]
     assert "MLIR" in error_of(*command)
-    output_of(*command, "--emit", "mlir", "--quant-types")
+    assert (
+        "none got a !quant.uniform type" in run_packlane(*command, "--emit", "mlir", "--quant-types").stderr
+    )
     assert "xi8, {bits = 8" in iree_tool("iree-opt", tmp_path / "b" / "model.mlir")
 
 
@@ -129,7 +192,8 @@ def test_verify_names_the_weight_whose_block_order_is_wrongly_declared(chat, cha
     right, wrong = (stored_bytes(folder, "blk.1.ffn_down.weight") for folder in (bundle, other))
     (bundle / "model.irpa").write_bytes((bundle / "model.irpa").read_bytes().replace(right, wrong))
     manifest = json.loads((bundle / "manifest.json").read_text())
-    (bundle / "manifest.json").write_text(json.dumps(manifest | {"fingerprints": {}}))
+    manifest["fingerprints"]["model.irpa"] = hashlib.sha256((bundle / "model.irpa").read_bytes()).hexdigest()
+    (bundle / "manifest.json").write_text(json.dumps(manifest))
     assert "first to diverge is linear of 'blk.1.ffn_down.weight' in prefill" in error_of(
         "verify", "-m", bundle
     )

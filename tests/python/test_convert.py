@@ -19,7 +19,7 @@ from convert_support import (
     tensors_of,
     write_checkpoint,
 )
-from tokenizer_support import read_metadata
+from tokenizer_support import load, read_metadata
 
 from packlane._convert import WEIGHT_TYPES, convert
 from packlane._errors import PacklaneError
@@ -42,6 +42,8 @@ def test_every_tensor_has_llama_cpps_name_order_and_encoding(converted, weight_t
             values = values[[head + row for head in range(0, len(values), HEAD_SIZE) for row in pairs]]
         ragged = "down_proj" in name and weight_type.startswith("Q")
         expected = "F32" if values.ndim == 1 else "F16" if ragged else weight_type
+        if name == "lm_head.weight" and weight_type.startswith("Q"):
+            expected = "Q8_0"
         tensor = written.pop(names.get_name(name, try_suffixes=(".weight", ".bias")))
         assert (tensor.tensor_type.name, tuple(tensor.shape[::-1])) == (expected, values.shape), name
         assert tensor.data.tobytes() == gguf.quantize(values, tensor.tensor_type).tobytes(), name
@@ -57,7 +59,8 @@ def test_shards_give_the_same_file(tmp_path):
 def test_a_tied_head_is_left_out_and_a_missing_one_is_refused(converted):
     weights = random_weights()
     del weights["lm_head.weight"]
-    assert "output.weight" not in tensors_of(converted(weights=weights, config={"tie_word_embeddings": True}))
+    tensors = tensors_of(converted("Q4_0", weights=weights, config={"tie_word_embeddings": True}))
+    assert "output.weight" not in tensors and tensors["token_embd.weight"].tensor_type.name == "Q8_0"
     with pytest.raises(PacklaneError, match=r"lm_head\.weight is missing"):
         converted(weights=weights)
 
@@ -75,12 +78,67 @@ def test_a_tied_head_is_left_out_and_a_missing_one_is_refused(converted):
             {"rope_parameters": {"rope_type": "yarn", "factor": 2, "original_max_position_embeddings": 16}},
             {"rope.scaling.type": "yarn", "rope.scaling.original_context_length": 16},
         ),
-        ({"architectures": ["MistralForCausalLM"], "sliding_window": 32}, {"context_length": 32}),
+        (
+            {"architectures": ["MistralForCausalLM"], "sliding_window": 32},
+            {"context_length": 128, "attention.sliding_window": 32},
+        ),
+        (
+            {
+                "rope_scaling": {
+                    "type": "yarn",
+                    "factor": 4,
+                    "beta_fast": 8,
+                    "truncate": False,
+                    "attn_factor": 0.88,
+                }
+            },
+            {"rope.scaling.yarn_beta_fast": 8, "rope.scaling.yarn_truncate": False},
+        ),
     ],
 )
 def test_config_becomes_metadata(converted, config, expected):
     metadata = read_metadata(converted(config=config))
     assert {key: metadata[f"llama.{key}"] for key in expected} == expected
+
+
+@pytest.mark.parametrize(("samples", "temperature"), [(True, 0.5), (False, 0)])
+def test_the_recommended_sampling_is_written(converted, samples, temperature):
+    recommended = {"do_sample": samples, "temperature": 0.5, "top_k": 20, "repetition_penalty": 1.25}
+    metadata = read_metadata(converted(files={"generation_config.json": recommended}))
+    written = {key.rpartition(".")[2]: value for key, value in metadata.items() if ".sampling." in key}
+    assert written == {"temp": temperature, "top_k": 20, "penalty_repeat": 1.25}
+
+
+def test_granite_4_without_mamba_layers_or_experts_is_a_plain_granite(converted):
+    weights = random_weights()
+    plain = {
+        name: tensor.data.tobytes()
+        for name, tensor in tensors_of(converted(config={"architectures": ["GraniteForCausalLM"]})).items()
+    }
+    gate, up, down = (
+        weights.pop(f"model.layers.0.mlp.{part}_proj.weight") for part in ("gate", "up", "down")
+    )
+    weights["model.layers.0.shared_mlp.input_linear.weight"] = np.concatenate([gate, up])
+    weights["model.layers.0.shared_mlp.output_linear.weight"] = down
+    config = {
+        "architectures": ["GraniteMoeHybridForCausalLM"],
+        "layer_types": ["attention"],
+        "num_local_experts": 0,
+        "intermediate_size": 8,
+        "shared_intermediate_size": len(gate),
+    }
+    for positions, rotates in (("rope", True), ("nope", False)):
+        output = converted(weights=weights, config=config | {"position_embedding_type": positions})
+        assert {name: tensor.data.tobytes() for name, tensor in tensors_of(output).items()} == plain
+        assert read_metadata(output)["granite.rope.scaling.finetuned"] == rotates
+    for key, value in (("layer_types", ["mamba"]), ("num_local_experts", 4)):
+        with pytest.raises(PacklaneError, match=key):
+            converted(weights=weights, config=config | {key: value})
+
+
+def test_the_length_at_which_sentence_transformers_cuts_is_written(converted):
+    output = converted(files=MEAN_POOLING | {"sentence_bert_config.json": {"max_seq_length": 96}})
+    assert load(read_metadata(output)).settings.max_length == 96
 
 
 def test_llama3_scaling_becomes_a_divisor_per_frequency(converted):
@@ -99,7 +157,7 @@ def test_llama3_scaling_becomes_a_divisor_per_frequency(converted):
         ({"config": {"hidden_act": "gelu"}}, "hidden_act = 'gelu'"),
         ({"config": {"quantization_config": {"bits": 4}}}, "quantization_config"),
         ({"config": {"rope_scaling": {"type": "dynamic"}}}, "'dynamic' is not supported"),
-        ({"config": {"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": 8}}}, "beta_fast = 8"),
+        ({"config": {"rope_scaling": {"type": "yarn", "factor": 2, "mscale": 0.7}}}, "mscale = 0.7"),
         ({"config": {"hidden_size": None}}, r"config\.json: hidden_size is missing"),
         ({"config": {"num_attention_heads": 0}}, "num_attention_heads must be between"),
         ({"config": {"num_key_value_heads": 3}}, r"k_proj\.weight has shape \[32, 64\]"),

@@ -90,7 +90,7 @@ def test_experts_saved_as_stacks_give_the_same_tensors(converted):
     ("name", "changes", "key", "expected"),
     [
         ("qwen2", {"use_sliding_window": True}, "context_length", 4),
-        ("phi3", {"sliding_window": 2047}, "context_length", 2047),
+        ("phi3", {"sliding_window": 2047}, "attention.sliding_window", 2047),
         ("gemma3", {"sliding_window_pattern": 1}, "attention.sliding_window", None),
         (
             "gemma3",

@@ -102,7 +102,7 @@ def wordpiece_json(**normalizer):
                 }
             ),
         ),
-        ("smaug-bpe", byte_level_json(split_by(LLAMA3_PATTERN))),
+        ("dbrx", byte_level_json(split_by(LLAMA3_PATTERN))),
         (
             "llama-bpe",
             byte_level_json(
@@ -135,26 +135,35 @@ def test_byte_level_vocabularies_keep_their_ids(converted, tmp_path, name, token
         },
         {"normalizer": MARK_SPACES},
         {"normalizer": MARK_SPACES, "pre_tokenizer": SPLIT_AT_SPACES},
-        {
-            "pre_tokenizer": {
-                "type": "Metaspace",
-                "replacement": "▁",
-                "prepend_scheme": "first",
-                "split": False,
+        *(
+            {
+                "pre_tokenizer": {
+                    "type": "Metaspace",
+                    "replacement": "▁",
+                    "prepend_scheme": scheme,
+                    "split": False,
+                }
             }
-        },
+            for scheme in ("first", "always", "never")
+        ),
     ],
 )
 def test_sentencepiece_vocabularies_keep_their_ids(converted, tmp_path, stages):
     metadata = read_metadata(converted(tokenizer=sentencepiece_json(**stages), options={"bos_token": "<s>"}))
     assert metadata["tokenizer.ggml.model"] == "llama"
     assert metadata["tokenizer.ggml.token_type"][:4] == [2, 3, 3, 6]
-    assert_same_ids(metadata, tmp_path / "checkpoint", ["abc ab a", "é\n"])
+    assert_same_ids(metadata, tmp_path / "checkpoint", ["abc ab a", "é\n", "a</s>b", "<s>a", " a</s> b"])
 
 
 def test_every_listed_end_token_stops_generation(converted):
     metadata = read_metadata(converted(config={"eos_token_id": [263, 261]}))
     assert spell(metadata, load(metadata).settings.stop_tokens) == ["<stop>", "<|tool|>"]
+    assert load(read_metadata(converted(config={"eos_token_id": [1, 2, 3]}))).settings.stop_tokens == (
+        1,
+        2,
+        3,
+        261,
+    )
 
 
 @pytest.mark.parametrize("normalizer", [{}, {"lowercase": False}, {"strip_accents": False}])
@@ -182,6 +191,14 @@ def test_phi3s_markers_strip_whitespace_whatever_the_folder_is_called(tmp_path, 
         token["rstrip"] = strips and token["content"] in ("</s>", "<|user|>")
     convert(write_checkpoint(tmp_path / folder, tokenizer=tokenizer), tmp_path / "model.gguf")
     assert_same_ids(read_metadata(tmp_path / "model.gguf"), tmp_path / folder, ["<|user|>\nab"])
+
+
+def test_a_token_that_strips_whitespace_still_does(converted, tmp_path):
+    tokenizer = byte_level_json()
+    tokenizer["added_tokens"][0]["lstrip"] = tokenizer["added_tokens"][2]["rstrip"] = True
+    assert_same_ids(
+        read_metadata(converted(tokenizer=tokenizer)), tmp_path / "checkpoint", ["a <go> b <think> c"]
+    )
 
 
 def test_a_token_that_closes_every_text_becomes_eos(converted):
@@ -246,7 +263,6 @@ def test_chat_templates_come_from_any_of_their_files(converted, stated, files, e
             {"tokenizer": tokenizer_json([*map(str, range(300))], [], {})},
             f"token id 299, but there are {VOCABULARY} embeddings",
         ),
-        ({"config": {"eos_token_id": [1, 2, 3]}}, "more ends than GGUF can name"),
         ({"options": {"chat_template": "\ud800"}}, "not Unicode text"),
     ],
 )

@@ -14,14 +14,15 @@ from convert_support import write_checkpoint
 from release_support import RELEASES, release_name, unpack
 
 import packlane
-from packlane._cli import app
+from packlane import _hub
+from packlane._checksums import NOTE_SUFFIX
+from packlane._cli.commands import app
 from packlane._cli.examples import EXAMPLES
-from packlane._files import cache_folder
 from tools.embedding_fixtures import write_bert
 from tools.generated_models import GeneratedModel, write_model
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 # These need the hub or a second machine. test_hub.py and test_xla.py stand in for those.
 ONLY_PARSED = re.compile("convert -hf|^PACKLANE_PROCESS")
 
@@ -34,9 +35,10 @@ def folder(tmp_path_factory):
     write_bert(folder / "minilm.gguf", packed=True)
     write_checkpoint(folder / "my-finetune")
     (folder / "text.txt").write_text("some words on a line\n" * 40)
-    fetched = cache_folder() / "models/huggingfacetb/smollm2-135m-instruct/default.gguf"
-    fetched.parent.mkdir(parents=True, exist_ok=True)
-    fetched.symlink_to(folder / "model.gguf")
+    _hub._record(
+        _hub._cache_entry("HuggingFaceTB/SmolLM2-135M-Instruct", "default", NOTE_SUFFIX),
+        folder / "model.gguf",
+    )
     return folder
 
 

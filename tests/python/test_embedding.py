@@ -1,13 +1,16 @@
 """BERT against llama.cpp's embeddings."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from cli_support import error_of, output_of, rms
+from gguf_support import changed_copy
 
 import packlane
 from packlane import PacklaneError
+from packlane._vocabulary import MAX_LENGTH_KEY
 from tools.embedding_fixtures import CONTEXT, FIXTURE, POOLINGS, TEXTS, write_bert
 
 EXPECTED = dict(zip(POOLINGS, np.load(FIXTURE)["vectors"], strict=True))
@@ -48,6 +51,7 @@ def test_the_command_embeds_each_line(bert, tmp_path):
     assert embedder.tokenize("ab") == [2, 31, 6, 3]
     vectors = np.array([json.loads(line) for line in lines], np.float32)
     np.testing.assert_array_equal(vectors, embedder.embed(["cafe", "", "ab c"]))
+    assert "stdin: is empty" in error_of("embed", "-m", bert)
 
 
 def test_a_long_text_is_refused_or_cut(bert):
@@ -57,6 +61,19 @@ def test_a_long_text_is_refused_or_cut(bert):
     np.testing.assert_array_equal(
         embedder.embed("a " * 100, truncate=True), embedder.embed("a " * (CONTEXT - 2))
     )
+
+
+def test_a_long_text_is_cut_where_the_models_authors_cut_it(bert, tmp_path):
+    embedder = packlane.load_embedder(changed_copy(bert, tmp_path / "short.gguf", {MAX_LENGTH_KEY: 10}))
+    np.testing.assert_array_equal(embedder.embed("a " * 20, truncate=True), embedder.embed("a " * 8))
+
+
+def test_threads_that_share_an_embedder_each_get_their_own_vector(bert):
+    embedder, texts = packlane.load_embedder(bert), [" ".join("ab" * count) for count in range(20)] * 5
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_array_equal(
+            np.concatenate(list(pool.map(embedder.embed, texts))), embedder.embed(texts)
+        )
 
 
 def test_plan_and_verify_take_an_embedding_model(bert):

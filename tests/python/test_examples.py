@@ -60,6 +60,14 @@ def test_own_network_prints_commands_that_give_its_eager_result(
     assert '"hidden.weight" = {kind = "Q8_0"' in (folder / "model.mlir").read_text()
 
 
+@pytest.mark.parametrize("examples", [ROOT], ids=["current"], indirect=True)
+def test_the_printed_commands_quote_flags_and_folders(examples: Path, tmp_path: Path) -> None:
+    folder = tmp_path / "it's $here"
+    change_folder, compile_module, *_ = run(examples / "own_network", folder, "vulkan").stdout.splitlines()
+    run("sh", "-ec", f"{change_folder}\n{compile_module}")
+    assert (folder / "model.vmfb").is_file()
+
+
 def test_own_target_gets_its_order_and_its_op(examples: Path, tmp_path: Path) -> None:
     result = run(examples / "own_target")
     assert "tanh_layer(%0, %1) on tanh-unit" in result.stderr

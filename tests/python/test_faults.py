@@ -18,8 +18,8 @@ from cli_support import error_of, output_of, run_packlane
 from convert_support import disk_full_after
 
 import packlane
-from packlane import PacklaneError
-from packlane._bundle import Bundle, fingerprint
+from packlane import PacklaneError, _compiler
+from packlane._bundle import Bundle
 from tools.generated_models import GeneratedModel, write_model
 
 
@@ -98,23 +98,49 @@ def test_a_bundle_is_not_described_from_a_source_that_has_changed(tmp_path):
     assert "not the file that the bundle was compiled from" in error_of("plan", "-m", tmp_path / "1")
 
 
-def test_a_large_part_is_sampled_densely_enough_to_show_one_changed_matrix(tmp_path):
-    size, matrix = 1 << 28, 1 << 20
-    with (tmp_path / "part").open("wb", buffering=0) as part:
-        part.truncate(size)
-        seen = {fingerprint(tmp_path / "part")}
-        for offset in (0, 123_456_789, size - matrix):
-            os.pwrite(part.fileno(), b"x" * matrix, offset)
-            seen.add(fingerprint(tmp_path / "part"))
-    assert len(seen) == 4
-
-
-def test_a_manifest_without_fingerprints_still_loads(chat, chat_bundle, bundle):
+def test_a_manifest_as_an_editor_saves_it_still_loads(chat, chat_bundle, bundle):
     manifest = json.loads((bundle / "manifest.json").read_text())
-    del manifest["fingerprints"], manifest["pooling"]
-    (bundle / "manifest.json").write_text(json.dumps(manifest), encoding="utf-8-sig", newline="\r\n")
+    (bundle / "manifest.json").write_text(
+        json.dumps(manifest, indent=4), encoding="utf-8-sig", newline="\r\n"
+    )
     expected = packlane.load(chat_bundle).logits(chat.tokens)
     np.testing.assert_array_equal(packlane.load(bundle).logits(chat.tokens), expected)
+
+
+def test_a_changed_letter_in_a_manifest_is_noticed(bundle):
+    manifest = bundle / "manifest.json"
+    manifest.write_text(manifest.read_text().replace("im_start", "im_stArt"))
+    with pytest.raises(PacklaneError, match=r"manifest\.json: was changed"):
+        packlane.load(bundle)
+
+
+@pytest.mark.parametrize("size", [0, None])
+def test_an_archive_that_is_overwritten_under_a_model_gives_an_error(chat, bundle, size):
+    model, archive = packlane.load(bundle), bundle / "model.irpa"
+    archive.write_bytes(bytes(archive.stat().st_size)[:size])
+    with pytest.raises(PacklaneError, match=r"model\.irpa: was changed while the model was loaded"):
+        model.logits(chat.tokens)
+
+
+@pytest.mark.parametrize("size", [0, None])
+def test_a_source_that_is_overwritten_in_mid_compile_gives_an_error(chat, tmp_path, monkeypatch, size):
+    source, write = shutil.copy(chat.model, tmp_path / "model.gguf"), _compiler._write_archive
+    monkeypatch.setattr(
+        _compiler,
+        "_write_archive",
+        lambda *call: (source.write_bytes(bytes(source.stat().st_size)[:size]), write(*call)),
+    )
+    with pytest.raises(PacklaneError, match=r"model\.gguf: was changed while it was being read"):
+        packlane.compile(source, tmp_path / "bundle", emit="mlir")
+    assert list(tmp_path.iterdir()) == [source]
+
+
+def test_every_part_reaches_the_disk_before_the_bundle_has_its_name(chat, tmp_path, monkeypatch):
+    bundle, synced = tmp_path / "bundle", []
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append((os.fstat(file).st_ino, bundle.exists())))
+    packlane.compile(chat.model, bundle, emit="mlir")
+    assert {(path.stat().st_ino, False) for path in (bundle, *bundle.rglob("*"))} <= set(synced)
+    assert synced[-1] == (tmp_path.stat().st_ino, True)
 
 
 def places_in(value, path=()):

@@ -2,11 +2,16 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import gguf
+import numpy as np
 import pytest
+from gguf_support import changed_copy
 
 import packlane
 from packlane import PacklaneError, Sampling
+from tools.generated_models import GeneratedModel, write_model
 
 GREEDY = Sampling(temperature=0)
 
@@ -31,6 +36,53 @@ def test_a_seed_repeats_a_reply(model):
         return reply.tokens
 
     assert tokens(1) == tokens(1) != tokens(2)
+    assert tokens(-5) == tokens(-5) and tokens(-1) != tokens(-1)
+
+
+def test_the_files_sampling_is_the_default(chat, model, tmp_path):
+    stated = {
+        "general.sampling.temp": 7.0,
+        "general.sampling.top_k": 3,
+        "general.sampling.min_p": 0.0,
+        "general.sampling.top_p": 9.0,
+    }
+    own = packlane.load(changed_copy(chat.model, tmp_path / "model.gguf", stated))
+
+    def text(loaded, **settings):
+        return loaded.generate("hello", max_tokens=16, sampling=Sampling(seed=1, **settings)).text()
+
+    assert text(own) == text(model, temperature=7, top_k=3, min_p=0) != text(model)
+    assert text(own, temperature=0.8, top_k=40, min_p=0.05) == text(model)
+
+
+def test_threads_that_share_a_model_each_get_their_own_results(model):
+    def results(number):
+        pieces = list(
+            model.generate(f"text {number}", max_tokens=6, sampling=Sampling(temperature=3, seed=number))
+        )
+        return pieces, model.logits([number] * 9, stepwise=number % 2).tobytes()
+
+    alone = list(map(results, range(60)))
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(results, range(60))) == alone
+
+
+@pytest.mark.parametrize("options", [{}, {"kernels": "portable"}], ids=str)
+def test_a_text_that_overflows_the_cache_spoils_no_later_one(options, tmp_path):
+    """Only token 5 has the feature that the values magnify past the range of f16."""
+    write_model(GeneratedModel(layers=1, weight_type="F32", context=32), tmp_path / "plain.gguf")
+    stored = {
+        tensor.name: np.array(tensor.data) for tensor in gguf.GGUFReader(tmp_path / "plain.gguf").tensors
+    }
+    stored["token_embd.weight"][:, 0] = np.arange(301) == 5
+    stored["blk.0.attn_v.weight"][:, 0] = 1e9
+    loaded = packlane.load(
+        changed_copy(tmp_path / "plain.gguf", tmp_path / "model.gguf", tensors=stored), **options
+    )
+    expected = loaded.logits([1, 2, 3], stepwise=True)
+    with pytest.raises(PacklaneError, match="NaN or infinite"):
+        loaded.logits([1, 2, 3, 4, 5])
+    np.testing.assert_array_equal(loaded.logits([1, 2, 3], stepwise=True), expected)
 
 
 def test_a_cached_prefix_is_not_run_again_and_changes_nothing(model, chat_bundle):

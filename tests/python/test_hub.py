@@ -11,7 +11,15 @@ from urllib.parse import unquote, urlsplit
 
 import huggingface_hub
 import pytest
-from convert_support import MEAN_POOLING, converter, disk_full_after, write_checkpoint
+from cli_support import output_of
+from convert_support import (
+    MEAN_POOLING,
+    byte_level_json,
+    converter,
+    disk_full_after,
+    random_weights,
+    write_checkpoint,
+)
 from huggingface_hub import constants
 from test_containers import split
 from tokenizer_support import read_metadata
@@ -129,6 +137,9 @@ def assert_whole(model):
         ("", ["m-F16.gguf", "m-Q8_0.gguf", "m.q4_k_m.gguf"], "m.q4_k_m.gguf"),
         ("", ["m-F16.gguf", "m-Q8_0.gguf"], "m-Q8_0.gguf"),
         ("", ["imatrix.gguf", "mmproj-Q8_0.gguf", "z-Q5_0.gguf", "z-Q6_K.gguf"], "z-Q5_0.gguf"),
+        ("", ["m-BF16.gguf", "m-Imatrix-Q4_K_M.gguf", "m-imatrix.gguf"], "m-Imatrix-Q4_K_M.gguf"),
+        ("", ["m-BF16.gguf", "m-MTP-Q4_K_M.gguf", "mtp-m-Q4_K_M.gguf"], "m-MTP-Q4_K_M.gguf"),
+        ("", ["m-DFlash-Q8_0.gguf", "m-Q8_0.gguf"], "m-Q8_0.gguf"),
         (":f16", ["m-BF16.gguf", "m-F16.gguf"], "m-F16.gguf"),
         (":Q6_K", ["m-Q6_K_L.gguf", "sub/m-Q6_K.gguf"], "sub/m-Q6_K.gguf"),
         (":Q8_0", ["m-Q8_0-00001-of-00002.gguf", "m-Q8_0.gguf"], "m-Q8_0.gguf"),
@@ -213,6 +224,26 @@ def test_a_repo_without_gguf_is_converted(hub, tmp_path, suffix, file_type, shar
     assert hub.requested == needed
 
 
+def test_a_damaged_conversion_is_made_again(hub, tmp_path):
+    publish_checkpoint(hub, tmp_path)
+    model = fetch_model("user/repo")
+    whole = model.read_bytes()
+    model.write_bytes(whole[:-100] + bytes(100))
+    assert fetch_model("user/repo").read_bytes() == whole
+
+
+def test_the_cache_lists_and_removes_what_was_fetched_and_nothing_beside_it(hub, tmp_path):
+    publish_checkpoint(hub, tmp_path)
+    mine = tmp_path / "packlane é/models/user/repo/Q8_0.gguf"
+    mine.parent.mkdir(parents=True)
+    mine.write_bytes(b"GGUF")
+    converted = fetch_model("user/repo")
+    listed = {entry["id"]: entry["kind"] for entry in json.loads(output_of("cache", "ls", "--json"))}
+    assert listed == {"user/repo:Q8_0": "converted", "user/repo:default": "link"}
+    output_of("cache", "rm", "User/Repo")
+    assert list(converted.parent.iterdir()) == [mine] and mine.read_bytes() == b"GGUF"
+
+
 @pytest.mark.parametrize("has_gguf", [True, False])
 def test_a_second_call_needs_no_network_and_no_slow_import(hub, tmp_path, has_gguf):
     publish_checkpoint(hub, tmp_path)
@@ -277,3 +308,20 @@ def test_an_unknown_architecture_is_refused_before_its_weights_are_downloaded(hu
     with pytest.raises(PacklaneError, match=r"user/repo: config\.json: architectures"):
         fetch_model("user/repo")
     assert hub.requested == {"config.json"}
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "message"),
+    [
+        ({"tokenizer": byte_level_json(normalizer={"type": "Lowercase"})}, "normalizer is not supported"),
+        (
+            {"weights": random_weights() | {"model.extra": random_weights()["model.norm.weight"]}},
+            "model.extra is not part",
+        ),
+    ],
+)
+def test_so_is_an_unsupported_tokenizer_or_tensor(hub, tmp_path, checkpoint, message):
+    publish_checkpoint(hub, tmp_path, shards=2, **checkpoint)
+    with pytest.raises(PacklaneError, match=message):
+        fetch_model("user/repo")
+    assert not [file for file in hub.requested if file.endswith(".safetensors")]

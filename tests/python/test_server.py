@@ -1,12 +1,9 @@
 """The server through the official client. Expected texts come from the model used alone."""
 
-import http.client
 import json
 import random
 import re
 import signal
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,12 +12,13 @@ import openai
 import pydantic
 import pytest
 from cli_support import error_of
-from server_support import client_of, health, serving, wait_until
+from server_support import client_of, health, post, serve_command, serving, wait_until
 from tokenizer_support import load, sentencepiece
 
 import packlane
 from packlane import Sampling
-from packlane._server.app import MAX_BODY_BYTES
+from packlane._conversation import Prompt
+from packlane._server.bodies import MAX_BODY_BYTES
 from packlane._server.completions import Completions
 from packlane._server.embeddings import Embedding
 from packlane._server.grammars import Grammars
@@ -143,7 +141,7 @@ def test_a_shared_prefix_is_not_computed_again(client, alone):
     complete(client, [*shared, 1, 2], max_tokens=3)
     reply = complete(client, [*shared, 3, 4], max_tokens=3, temperature=0)
     assert reply.usage.prompt_tokens_details.cached_tokens == 100
-    assert reply.choices[0].text == alone._start([*shared, 3, 4], 3, GREEDY).text()
+    assert reply.choices[0].text == alone._start(Prompt([*shared, 3, 4]), 3, GREEDY).text()
 
 
 def test_requests_that_run_together_compute_their_prefix_once(client, batched, alone, monkeypatch):
@@ -158,7 +156,7 @@ def test_requests_that_run_together_compute_their_prefix_once(client, batched, a
         replies = list(pending)
     assert sorted(reply.usage.prompt_tokens_details.cached_tokens for reply in replies) == [0, 100, 100, 100]
     for prompt, reply in zip(prompts, replies, strict=True):
-        assert reply.choices[0].text == alone._start(prompt, 16, GREEDY).text()
+        assert reply.choices[0].text == alone._start(Prompt(prompt), 16, GREEDY).text()
 
 
 def test_a_full_context_ends_the_reply(client, alone):
@@ -190,19 +188,13 @@ def test_what_cannot_be_honoured_is_refused_by_name(client, name, value):
     assert name in caught.value.body["message"]
 
 
-def post(client, body, path="/v1/completions", **options):
-    connection = http.client.HTTPConnection(client.base_url.host, client.base_url.port)
-    connection.request("POST", path, body, **options)
-    return connection
-
-
 def test_bad_bodies_and_routes_get_openais_errors(client):
     def status_of(body, **options):
         response = post(client, body, **options).getresponse()
         assert json.load(response)["error"].keys() == {"message", "type", "param", "code"}
         return response.status
 
-    for body in (b"", b"[]", b"\xff", b"[" * 100_000, b'{"prompt": "\\ud800"}', b'{"prompt": [9999]}'):
+    for body in (b"", b"[]", b"\xff", b"[" * 10_000, b'{"prompt": "\\ud800"}', b'{"prompt": [9999]}'):
         assert status_of(body) == 400
     assert status_of(b"{}", headers={"Content-Length": MAX_BODY_BYTES + 1}) == 413
     assert status_of(iter([b" " * (MAX_BODY_BYTES + 1)])) == 413
@@ -282,17 +274,13 @@ def test_embeddings(tmp_path):
                 client.embeddings.create(model="any", **{"input": "a", name: value})
 
 
-def test_the_command_binds_to_loopback_and_takes_a_key(chat_bundle):
-    command = [sys.executable, "-m", "packlane", "serve", "-m", chat_bundle, "--port", "0", "--api-key", "k"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            url, port = re.search(r"(http://127\.0\.0\.1:(\d+)/v1)", server.stderr.readline()).groups()
-            assert [model.id for model in client_of(url, "k").models.list()] == ["a bundle"]
-            assert chat_with(client_of(url, "k")).choices and health(client_of(url))["status"] == "ok"
-            for call in (chat_with, lambda client: client.models.list()):
-                with pytest.raises(openai.AuthenticationError):
-                    call(client_of(url, "wrong"))
-            assert "in use" in error_of("serve", "-m", chat_bundle, "--port", port)
-        finally:
-            server.send_signal(signal.SIGINT)
+def test_the_command_binds_to_loopback_and_takes_keys(chat_bundle):
+    with serve_command("-m", chat_bundle, "--api-key", "k", "--api-key", "l") as (server, url):
+        assert [model.id for model in client_of(url, "k").models.list()] == ["a bundle"]
+        assert chat_with(client_of(url, "l")).choices and health(client_of(url))["status"] == "ok"
+        for call in (chat_with, lambda client: client.models.list()):
+            with pytest.raises(openai.AuthenticationError):
+                call(client_of(url, "wrong"))
+        assert "in use" in error_of("serve", "-m", chat_bundle, "--port", client_of(url).base_url.port)
+        server.send_signal(signal.SIGINT)
         assert (server.stderr.read(), server.wait()) == ("", 0)

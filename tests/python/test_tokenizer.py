@@ -16,9 +16,10 @@ from tokenizer_support import (
     wordpiece,
 )
 
-from packlane import Sampling, _byte_level, _core, _pretokenizers
+from packlane import Sampling, _core
 from packlane._errors import PacklaneError
-from packlane._tokenizer import TextSettings, Tokenizer
+from packlane._sampling import core_sampling
+from packlane._tokenizer import TextSettings, TextTooLong, Tokenizer
 from packlane._vocabulary import build_tokenizer, missing_vocabulary
 from tools import check_tokenizers
 
@@ -59,7 +60,7 @@ def test_real_vocabularies_give_the_ids_of_llama_cpp(name):
             assert "".join(tokenizer.stream([], ids)) == prefix + text
 
 
-@pytest.mark.parametrize("pre", _pretokenizers.BY_NAME)
+@pytest.mark.parametrize("pre", check_tokenizers.AGREED_SPLITTERS)
 def test_each_pre_tokenizer_cuts_awkward_text_as_llama_cpp_does(pre):
     metadata, texts = check_tokenizers.splitter_case(pre, check_tokenizers.FIXTURE_TEXTS)
     expected = json.loads(check_tokenizers.SPLITTER_FIXTURE.read_text())[pre]
@@ -92,11 +93,22 @@ def test_the_pre_key_chooses_the_splitter(pre, words):
     assert pieces(byte_level(merges, pre=pre), "1234567 a->b I'M  aB\r\nc") == words.split("|")
 
 
-def test_an_absent_splitter_is_a_warning(monkeypatch):
-    notes = []
-    monkeypatch.setattr(_byte_level, "note", notes.append)
-    load(byte_level(pre=None))
-    assert len(notes) == 1 and "model.gguf: tokenizer.ggml.pre is missing" in notes[0]
+@pytest.mark.parametrize("name", ["gpt-2", "llama-bpe", "qwen2", "starcoder", "deepseek-coder", "mpt"])
+@pytest.mark.parametrize("stated", [None, "default"])
+def test_a_known_vocabulary_needs_no_splitter(name, stated):
+    metadata = real_metadata(name)
+    unstated = metadata | {"tokenizer.ggml.pre": stated, "general.architecture": "llama"}
+    text = "I'M 1234567 a->b  $5.\r\n"
+    assert load(unstated).encode(text) == load(metadata).encode(text)
+
+
+def test_an_absent_splitter_is_the_familys_or_the_one_that_is_named():
+    metadata = byte_level(["1 2"], pre=None)
+    assert pieces(metadata | {"general.architecture": "qwen2"}, "12") == ["1", "2"]
+    assert pieces(metadata | {"general.architecture": "gpt2"}, "12") == ["12"]
+    assert len(Tokenizer(*build_tokenizer(metadata, "model.gguf", "QWEN2")).encode("12")) == 2
+    with pytest.raises(PacklaneError, match=r"model\.gguf: tokenizer\.ggml\.pre is missing.*--pre-tokenizer"):
+        load(metadata)
 
 
 def test_a_token_outside_the_byte_alphabet_prints_but_is_never_chosen():
@@ -109,7 +121,9 @@ def test_the_lowest_merge_rank_goes_first_and_a_repeat_does_not_lower_it():
     assert pieces(byte_level(["b c", "a b", "b c"]), "abc") == ["a", "bc"]
 
 
-@pytest.mark.parametrize(("pre", "expected"), [("llama-bpe", ["abc"]), ("smaug-bpe", ["ab", "c"])])
+@pytest.mark.parametrize(
+    ("pre", "expected"), [("llama-bpe", ["abc"]), ("smaug-bpe", ["abc"]), ("dbrx", ["ab", "c"])]
+)
 def test_llama3_takes_whole_words_before_merging(pre, expected):
     assert pieces(byte_level(["a b"], {"abc": TokenType.NORMAL}, pre=pre), "abc") == expected
 
@@ -158,7 +172,51 @@ def test_user_defined_tokens_always_match_and_control_tokens_on_request(make):
 def test_phi3_markers_swallow_the_whitespace_after_them():
     metadata = sentencepiece(LETTERS, {"<|user|>": TokenType.CONTROL})
     assert pieces(metadata, "<|user|>\na") == ["<|user|>", "▁", "<0x0A>", "a"]
-    assert pieces(metadata | {"general.name": "Phi-3-mini"}, "<|user|>\na") == ["<|user|>", "▁", "a"]
+    assert pieces(metadata | {"general.name": "Phi-3"}, "<|user|>\na") == ["<|user|>", "▁", "<0x0A>", "a"]
+    assert pieces(metadata | {"general.architecture": "phi3"}, "<|user|>\na") == ["<|user|>", "▁", "a"]
+
+
+@pytest.mark.parametrize("architecture", ["phi3", "llama"])
+def test_phi3s_vocabulary_is_known_under_any_name(architecture):
+    metadata = real_metadata("phi-3") | {
+        "general.name": "Phi 3.5 Mini Instruct",
+        "general.architecture": architecture,
+    }
+    assert pieces(metadata, "<|user|>\nHello<|end|>\n<|assistant|>\n") == [
+        "<|user|>",
+        "▁Hello",
+        "<|end|>",
+        "<|assistant|>",
+    ]
+
+
+def test_gemma_adds_no_space_unless_its_file_says_so():
+    assert pieces(sentencepiece(LETTERS) | {"general.architecture": "gemma3"}, "a") == ["a"]
+
+
+@pytest.mark.parametrize("kind", [TokenType.NORMAL, TokenType.USER_DEFINED])
+@pytest.mark.parametrize("spelling", ["</s>", "<eos>", "[EOS]", "<PAD>", "<PRE>", "<REPO>"])
+def test_a_word_that_spells_a_marker_prints_and_does_not_stop(spelling, kind):
+    metadata = byte_level([], {"<end>": TokenType.CONTROL, spelling: kind}, eos_token_id=256)
+    tokenizer = load(metadata)
+    assert tokenizer.settings.stop_tokens == (256,)
+    assert "".join(tokenizer.stream([], ids_of(metadata, "a", spelling, "b"))) == f"a{spelling}b"
+
+
+@pytest.mark.parametrize(
+    ("spelling", "kind", "template"),
+    [("<|end|>", TokenType.USER_DEFINED, None), ("<end_of_turn>", TokenType.NORMAL, "{{ '<end_of_turn>' }}")],
+)
+def test_a_marker_that_its_converter_mistyped_still_stops(spelling, kind, template):
+    metadata = sentencepiece({}, {spelling: kind}) | {"tokenizer.chat_template": template}
+    assert spell(metadata, load(metadata).settings.stop_tokens) == ["</s>", spelling]
+
+
+def test_a_text_far_above_a_limit_is_refused_and_one_within_it_is_whole():
+    tokenizer = load(byte_level([f"{'a' * size} {'a' * size}" for size in (1, 2, 4, 8, 16, 32)]))
+    assert len(tokenizer.encode("a" * 64 * 100, limit=100)) == 100
+    with pytest.raises(TextTooLong):
+        tokenizer.encode("b" * 64 * 100, limit=100)
 
 
 @pytest.mark.parametrize(
@@ -230,7 +288,7 @@ def test_a_reply_ends_at_the_end_of_turn_though_it_is_not_eos():
     tokenizer, script = load(metadata), ids_of(metadata, "a", "b", "<|eot_id|>", "c", "</s>")
     logits = np.eye(len(metadata["tokenizer.ggml.tokens"]), dtype=np.float32)
     executor = _core.PythonExecutor(lambda tokens, position: logits[script[position]], 8, 1, len(logits))
-    greedy = _core.SamplingOptions(**dataclasses.asdict(Sampling(temperature=0, seed=0)))
+    greedy = core_sampling(Sampling(temperature=0), {})
     generator = _core.Generator(executor, [1], greedy, tokenizer.settings.stop_tokens, -1)
     assert "".join(tokenizer.stream([1], iter(generator.next, None))) == "ab"
     assert generator.stop_reason() == "stop_token"
@@ -243,7 +301,7 @@ def test_scores_may_be_integers_and_optional_lists_may_be_empty():
 
 def test_stop_tokens_are_the_named_ones_and_the_well_known_spellings():
     extra = dict.fromkeys(["<stop>", "<turn>", "<message>", "<other>"], TokenType.CONTROL)
-    extra["<|eot_id|>"] = TokenType.NORMAL
+    extra["<|eot_id|>"] = TokenType.USER_DEFINED
     metadata = byte_level([], extra, eos_token_id=256, eot_token_id=257, eom_token_id=258)
     assert spell(metadata, load(metadata).settings.stop_tokens) == [t for t in extra if t != "<other>"]
     assert pieces(metadata, "<|eot_id|>") == ["<|eot_id|>"]
@@ -254,14 +312,6 @@ def test_settings_survive_json():
     assert (
         TextSettings.from_manifest(json.loads(json.dumps(dataclasses.asdict(settings))), MANIFEST) == settings
     )
-
-
-def test_the_settings_of_the_first_bundles_still_load():
-    text = {"bos_token": 1, "eos_token": None, "add_bos": True, "stop_tokens": [2], "chat_template": None}
-    text |= {"byte_level": False, "irregular_tokens": [[5, "41"]]}
-    tokenizer_json, _ = build_tokenizer(sentencepiece(LETTERS), "model.gguf")
-    tokenizer = Tokenizer(tokenizer_json, TextSettings.from_manifest(text, MANIFEST))
-    assert (tokenizer.encode(""), list(tokenizer.stream([], [5]))) == ([1], ["A"])
 
 
 @pytest.mark.parametrize(
@@ -277,6 +327,8 @@ def test_the_settings_of_the_first_bundles_still_load():
         ("irregular_tokens", [5]),
         ("irregular_tokens", [[5]]),
         ("irregular_tokens", [[5, "4"]]),
+        ("sampling", {"top_p": 2}),
+        ("max_length", 0),
         ("novel", 1),
     ],
 )

@@ -1,12 +1,13 @@
 """Models run on the first Vulkan device, which may be Mesa's lavapipe."""
 
 import dataclasses
+import json
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 from cli_support import error_of, rms
-from target_support import ONE_LAYER, assert_matches_eager
+from target_support import ONE_LAYER, assert_matches_eager, manifest_of
 
 import packlane
 from packlane import PacklaneError
@@ -63,3 +64,20 @@ def test_a_vocabulary_beyond_the_limit_on_workgroups_matches_eager(tmp_path):
 def test_a_gpu_that_is_not_there_is_refused(chat):
     error = error_of("run", "-m", chat.model, "-p", "Hi", "--device", "vulkan:99")
     assert "no device vulkan:99; this machine has vulkan:0 (" in error
+
+
+def check_that_a_wrong_result_is_refused(bundle):
+    manifest = manifest_of(bundle)
+    packlane.load(bundle)
+    manifest["gpu_check"]["values"].reverse()
+    (bundle / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(PacklaneError, match="computes other results than the CPU for this model: prefill"):
+        packlane.load(bundle)
+
+
+def test_the_first_use_of_a_module_is_checked_against_the_cpu(tmp_path):
+    write_model(ONE_LAYER, tmp_path / "model.gguf")
+    in_own_process(
+        check_that_a_wrong_result_is_refused,
+        packlane.compile(tmp_path / "model.gguf", tmp_path / "bundle", target="vulkan"),
+    )

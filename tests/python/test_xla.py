@@ -11,8 +11,10 @@ import sys
 import gguf
 import jax
 import numpy as np
+import psutil
 import pytest
 from cli_support import error_of, output_of, rms
+from server_support import wait_until
 
 import packlane
 import packlane.jax
@@ -164,11 +166,22 @@ except packlane.PacklaneError as error:
 """
 
 
+def listening_addresses(process, port):
+    def found():
+        sockets = psutil.Process(process.pid).net_connections()
+        return [
+            one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN and one.laddr.port == port
+        ]
+
+    wait_until(found)
+    return found()
+
+
 def test_two_processes_hold_half_each(model, halved, logits, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     settings = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
-    settings |= {"JAX_COORDINATOR_ADDRESS": address, "JAX_COORDINATOR_BIND_ADDRESS": address}
+    settings |= {"JAX_COORDINATOR_ADDRESS": address}
     settings |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
     command = [sys.executable, "-c", ONE_OF_TWO_PROCESSES, halved, json.dumps(TOKENS)]
     outputs = [tmp_path / "first.json", tmp_path / "second.json"]
@@ -177,6 +190,10 @@ def test_two_processes_hold_half_each(model, halved, logits, tmp_path):
         for index, output in enumerate(outputs)
     ]
     try:
+        assert {*listening_addresses(processes[0], int(address.rpartition(":")[2]))} <= {
+            "127.0.0.1",
+            "::ffff:127.0.0.1",
+        }
         assert [process.wait(timeout=240) for process in processes] == [0, 0]
     finally:
         for process in processes:

@@ -32,6 +32,8 @@ class GgufFile {
   [[nodiscard]] const std::string& path() const { return path_; }
   /// All parts in order, or just `path`.
   [[nodiscard]] const std::vector<std::string>& paths() const { return paths_; }
+  /// The bytes of each of those.
+  [[nodiscard]] const std::vector<SharedBytes>& mappings() const { return mappings_; }
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
   /// In the order of the tables.
   [[nodiscard]] const std::vector<GgufTensor>& tensors() const { return tensors_; }

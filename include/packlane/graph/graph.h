@@ -31,6 +31,8 @@ struct Node {
   std::optional<std::string> backend = std::nullopt;
   /// For a weight.
   std::optional<TensorData> data = std::nullopt;
+  /// The packed operands that its back end expands to floats on each call.
+  std::vector<size_t> decoded_operands = {};
 
   /// The op's name, or "input", "weight" or "state".
   [[nodiscard]] std::string_view name() const;

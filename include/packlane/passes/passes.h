@@ -127,11 +127,11 @@ struct Expansion {
 /// One line, for a report or a refusal.
 std::string to_string(const Expansion& expansion);
 
-/// Where the graph decodes a whole tensor, because a view breaks its blocks or an op cannot read
-/// it.
+/// Where the graph decodes a whole tensor: a view breaks its blocks, an op cannot read it, or a
+/// product on the portable lowering cannot read its block order.
 std::vector<Expansion> find_expansions(const Graph& graph);
 
-/// Throws if there is any, naming each.
+/// Throws if there is any, naming the first tensor of each encoding and reason.
 void refuse_expansions(const Graph& graph);
 
 }  // namespace packlane

@@ -20,6 +20,7 @@ struct CompileOptions {
   std::optional<KernelChoice> kernels = std::nullopt;
   std::string profile = "desktop";
   /// Tokens that the KV cache holds. By default the profile's, or the model's own if that is less.
+  /// 0 asks for the model's own.
   std::optional<int64_t> context = std::nullopt;
   /// How the KV cache is stored: "f16", "q8_0", "q4_0", "turbo4" or another type of
   /// docs/kv-cache.md.
@@ -52,9 +53,17 @@ struct CompiledModel {
   std::vector<std::string> report;
   /// For an embedding model, the pooling that its file names: "mean", "cls" or "last".
   std::string pooling = {};
+  /// The context that the model was trained for.
+  int64_t trained_context = 0;
 };
 
 /// Reads no weights, unless they are widened or written inline. Errors start with the file's path.
 CompiledModel compile_model(const GgufFile& file, const CompileOptions& options = {});
+
+/// The line for a POSIX shell that makes model.vmfb, in the folder that the module was written to.
+std::string iree_compile_command(const Target& target, const StableHloModule& module);
+
+/// `word`, quoted if a POSIX shell would otherwise split or expand it.
+std::string shell_word(std::string_view word);
 
 }  // namespace packlane

@@ -1,61 +1,42 @@
-"""The `packlane` command. docs/cli.md is its manual."""
+"""The `packlane` command. docs/cli.md is its manual.
+
+This file imports little, so that it can prepare for Ctrl-C before the slow imports begin.
+"""
 
 import os
 import signal
 import sys
 
-import typer
-
-from .. import _progress
-from .._errors import PacklaneError
-from . import building, embedding, housekeeping, reports, running, scoring, serving, targets, timing
-from .examples import EXAMPLES
-
-
-def _epilog(command: str) -> str:
-    # The mark keeps the lines from being rewrapped.
-    return "\n  packlane ".join(["\b\nExamples:", *EXAMPLES[command]])
-
-
-app = typer.Typer(
-    callback=housekeeping.common_flags,
-    epilog=_epilog("run"),
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in (
-    running.run,
-    serving.serve,
-    embedding.embed,
-    building.compile,
-    building.convert,
-    reports.inspect,
-    reports.plan,
-    reports.verify,
-    targets.targets,
-    running.logits,
-    running.tokenize,
-    timing.bench,
-    scoring.perplexity,
-):
-    app.command(epilog=_epilog(command.__name__))(command)
-cache = typer.Typer(help="List or remove what Packlane keeps.", epilog=_epilog("cache"), no_args_is_help=True)
-cache.command()(housekeeping.ls)
-cache.command()(housekeeping.rm)
-app.add_typer(cache, name="cache")
-
 
 def main() -> None:
-    # NumPy's BLAS would start a spinning thread on each core, and nothing here uses it.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # As an exception, it removes half-written output on its way out.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    _progress.enable()
+    signals: list[int] = []
+
+    def unwind(number: int, _: object) -> None:
+        """As an exception, a signal removes half-written output on its way out."""
+        signals.append(number)
+        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, unwind)
     try:
-        app(prog_name="packlane")
-    except (PacklaneError, OSError) as error:
-        sys.exit(f"error: {error}")
-    except MemoryError:
-        sys.exit("error: out of memory; `packlane plan` shows what the model needs")
+        _open_standard_streams()
+        # NumPy's BLAS would start a spinning thread on each core, and nothing here uses it.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        from .commands import run_command
+
+        run_command()
+    except BaseException as error:
+        # An import that a signal interrupts can end in any kind of exception.
+        if not signals or isinstance(error, SystemExit):
+            raise
+        sys.exit(128 + signals[-1])
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _open_standard_streams() -> None:
+    """A stream that the caller has closed becomes /dev/null. Otherwise the next file would get its number."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115

@@ -9,6 +9,7 @@ from typer import Option
 from .. import _api, _progress
 from .._errors import PacklaneError
 from .._options import WeightPlacement
+from .._output import Output
 from . import flags
 
 
@@ -31,6 +32,7 @@ def compile(
     strict: flags.Strict = False,
     block_order: flags.BlockOrder = None,
     shard: flags.Shard = None,
+    pre_tokenizer: flags.PreTokenizer = None,
     weights: Annotated[
         WeightPlacement | None, Option(case_sensitive=False, help="Where weights go. By default the archive.")
     ] = None,
@@ -65,6 +67,7 @@ def convert(
     from .. import _convert, _hub
 
     _convert.parse_weight_type(weight_type)
+    Output(output, is_gguf=True)
     if repo and not model:
         model = _hub.fetch_checkpoint(repo, offline=offline)
     elif repo or not model:

@@ -3,9 +3,10 @@
 import sys
 
 from .. import _progress
+from .._conversation import chat_prompt
 from .._errors import PacklaneError
 from .._model import Model, Reply
-from .._options import Sampling
+from .._sampling import Sampling
 
 Messages = list[dict[str, str]]
 
@@ -80,7 +81,7 @@ def _fitting(model: Model, opening: Messages, turns: Messages, max_tokens: int) 
     """The turns without as many of the oldest as leaves room for a reply."""
 
     def length(kept: Messages) -> int:
-        return len(model._tokenizer.result().encode_chat(opening + kept))
+        return len(chat_prompt(model._tokenizer.result(), opening + kept).tokens)
 
     room = int(model.context_length * _REPLY_SHARE)
     if length(turns) + (room if max_tokens < 0 else min(room, max_tokens)) <= model.context_length:

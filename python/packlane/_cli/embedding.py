@@ -9,10 +9,10 @@ import typer
 from typer import Option
 
 from .. import _api
-from .._embedder import Pooling
 from .._errors import PacklaneError
-from .._files import whole_file
+from .._output import Output
 from . import flags
+from .stdin import read_stdin
 
 
 def embed(
@@ -27,11 +27,11 @@ def embed(
     output: Annotated[
         Path | None, Option("-o", "--output", help="Save a .npy file of f32 [texts, width] instead.")
     ] = None,
-    pooling: Annotated[
-        Pooling | None, Option(case_sensitive=False, help="By default the model's own.")
-    ] = None,
+    pooling: flags.PoolingChoice = None,
     no_normalize: Annotated[bool, Option("--no-normalize", help="Do not scale to length 1.")] = False,
-    truncate: Annotated[bool, Option("--truncate", help="Cut texts that exceed the context.")] = False,
+    truncate: Annotated[
+        bool, Option("--truncate", help="Cut long texts where the model's authors do.")
+    ] = False,
     threads: flags.Threads = None,
     device: flags.Device = None,
     context: flags.Context = None,
@@ -45,18 +45,28 @@ def embed(
         raise PacklaneError("give the texts with -p or with -f, not both")
     if not prompts and not file and sys.stdin.isatty():
         raise PacklaneError("give the texts with -p, with -f or on stdin")
-    # Empty lines count too, so that row N belongs to line N.
-    texts = prompts or flags.text_of(file or Path("/dev/stdin")).removesuffix("\n").split("\n")
+    texts = prompts or _lines_of(file)
+    path = flags.model_path(model, hub_name, offline)
+    result = output and Output(
+        output, [*flags.files_of(path), None if prompts else file or Path("/dev/stdin")]
+    )
     embedder = _api.load_embedder(
-        flags.model_path(model, hub_name, offline),
+        path,
         threads=threads,
         device=device,
         **flags.compile_options(call),
     )
     vectors = embedder.embed(texts, pooling=pooling, normalize=not no_normalize, truncate=truncate)
-    if output:
-        with whole_file(output) as draft, draft.open("wb") as stream:
+    if result:
+        with result.draft() as draft, draft.open("wb") as stream:
             np.save(stream, vectors)
         return
     for vector in vectors:
         print(json.dumps([float(str(value)) for value in vector]))
+
+
+def _lines_of(file: Path | None) -> list[str]:
+    """Empty lines count too, so that row N belongs to line N."""
+    if not (text := flags.text_of(file) if file else read_stdin()):
+        raise PacklaneError(f"{file or 'stdin'}: is empty")
+    return text.removesuffix("\n").split("\n")

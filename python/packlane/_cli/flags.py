@@ -1,15 +1,35 @@
 """The flags that several commands share."""
 
+from collections import Counter
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 import typer
 from typer import Option
+from typer.core import TyperCommand
 
+from .. import _core
+from .._chat_formats import template_source
+from .._embedder import Pooling
 from .._errors import PacklaneError
 from .._options import CompileOptions, Kernels, RuntimeName
 
 MAX_COUNT = 2**30
+
+# A second value for one of these is an input of its own, and not a correction of the first.
+_INPUTS = ("model", "hub_name", "repo", "prompt", "file", "system", "tokens", "base")
+
+
+class Command(TyperCommand):
+    """Refuses a second model or text, where the parser would keep only the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for flag, count in Counter(given).items():
+            if count > 1 and flag.name in _INPUTS and not ctx.resilient_parsing:
+                raise PacklaneError(f"{flag.opts[0]} is given {count} times, and {self.name} takes one")
+        return super().parse_args(ctx, args)
+
 
 ModelPath = Annotated[Path | None, Option("-m", "--model", help="A GGUF file or a bundle.")]
 HubName = Annotated[
@@ -31,6 +51,13 @@ Runtime = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 TextFile = Annotated[Path | None, Option("-f", "--file", help="Read the text from a UTF-8 file.")]
 
+ChatTemplate = Annotated[
+    str | None,
+    Option(metavar="NAME", help="In place of the model's own: a format such as chatml or llama3, or Jinja."),
+]
+ChatTemplateFile = Annotated[Path | None, Option(help="The same from a file of Jinja.")]
+PoolingChoice = Annotated[Pooling | None, Option(case_sensitive=False, help="By default the model's own.")]
+
 # A command that takes one of these names its parameter after the key of CompileOptions.
 Context = Annotated[
     int | None,
@@ -39,7 +66,7 @@ Context = Annotated[
         "--ctx-size",
         min=0,
         max=MAX_COUNT,
-        help="Tokens of context. By default the profile's, 4096 on a desktop.",
+        help="Tokens of context. By default the profile's, 4096 on a desktop; 0 is the model's own.",
     ),
 ]
 Slots = Annotated[
@@ -77,6 +104,12 @@ Profile = Annotated[str | None, Option(help="desktop (the default), edge or mobi
 Shard = Annotated[
     int | None, Option(min=1, max=MAX_COUNT, metavar="N", help="On XLA, split the model over N devices.")
 ]
+PreTokenizer = Annotated[
+    str | None,
+    Option(
+        metavar="NAME", help="How text is cut into words, for a file that does not say: llama-bpe, qwen2, ..."
+    ),
+]
 Strict = Annotated[bool, Option("--strict", help="Refuse to widen or decode any weight.")]
 BlockOrder = Annotated[
     str | None, Option(help="Force ROW_MAJOR, INPUT_BLOCK_MAJOR, ROW_TILES_8 or FIELD_PLANES_32.")
@@ -86,7 +119,20 @@ BlockOrder = Annotated[
 def compile_options(call: typer.Context) -> CompileOptions:
     """Those of the command's flags that are compile options and were given."""
     keys = CompileOptions.__annotations__
-    return cast(CompileOptions, {key: value for key, value in call.params.items() if key in keys and value})
+    given = {key: value for key, value in call.params.items() if value is not None and value is not False}
+    return cast(CompileOptions, {key: value for key, value in given.items() if key in keys})
+
+
+def chat_template(name: str | None, file: Path | None) -> str | None:
+    if name is not None and file:
+        raise PacklaneError("give --chat-template or --chat-template-file, not both")
+    template = text_of(file) if file else name
+    return None if template is None else template_source(template)
+
+
+def files_of(model: Path) -> list[Path]:
+    """Every shard of a GGUF file, or the folder of a bundle."""
+    return [model] if model.is_dir() else _core.GgufFile(model).paths
 
 
 def model_path(model: Path | None, hub_name: str | None, offline: bool) -> Path:

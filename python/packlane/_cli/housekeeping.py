@@ -35,16 +35,16 @@ def ls(as_json: flags.AsJson = False) -> None:
     """List compiled bundles and fetched models."""
     entries = _cache_entries.list_entries()
     if as_json:
-        print(json.dumps([asdict(entry) for entry in entries], indent=2, default=str))
+        listed = [{key: value for key, value in asdict(one).items() if key != "files"} for one in entries]
+        print(json.dumps(listed, indent=2, default=str))
         return
-    print_table(
-        ["id", "kind", "size", "made", "model"],
-        (
-            [one.id, one.kind, size_text(one.bytes), time.strftime("%F", time.localtime(one.made)), one.model]
-            for one in entries
-        ),
-    )
+    print_table(["id", "kind", "size", "made", "model", "stale"], map(_row, entries))
     _progress.note(f"{size_text(sum(entry.bytes for entry in entries))} in {cache_folder()}")
+
+
+def _row(entry: _cache_entries.Entry) -> list[str]:
+    made = time.strftime("%F", time.localtime(entry.made))
+    return [entry.id, entry.kind, size_text(entry.bytes), made, entry.model, entry.stale or ""]
 
 
 def rm(
@@ -52,15 +52,22 @@ def rm(
         list[str] | None, Argument(help="Ids that `ls` shows, USER/REPO, or GGUF files whose bundles go.")
     ] = None,
     everything: Annotated[bool, Option("--all", help="Remove every entry.")] = False,
+    stale: Annotated[bool, Option("--stale", help="Remove the entries that `ls` calls stale.")] = False,
 ) -> None:
     """Remove entries. Your own GGUF files are never touched."""
-    if everything == bool(names):
-        raise PacklaneError("name what to remove, or give --all")
+    if everything == bool(names or stale):
+        raise PacklaneError("name what to remove, or give --stale or --all")
     entries = _cache_entries.list_entries()
     for name in names or []:
         if not any(entry.goes_by(name) for entry in entries):
             raise PacklaneError(f"the cache has nothing named {name!r}; `packlane cache ls` lists it")
-    chosen = [entry for entry in entries if everything or any(map(entry.goes_by, names or []))]
+    chosen = [
+        entry
+        for entry in entries
+        if everything or (stale and entry.stale) or any(map(entry.goes_by, names or []))
+    ]
+    if everything:
+        _cache_entries.remove_notes()
     for entry in chosen:
         entry.remove()
     _progress.note(

@@ -14,8 +14,8 @@ from typer import Option
 from .. import _api, _core, _plan, _progress
 from .._bundle import Bundle
 from .._errors import PacklaneError
-from .._files import whole_file
 from .._options import CompileOptions, core_options
+from .._output import Output
 from .._source import source_of
 from . import flags
 from .tables import print_table, printable, size_text
@@ -44,8 +44,9 @@ def inspect(
     path = flags.model_path(model, hub_name, offline)
     if graph:
         file, options = _source_and_options(path, flags.compile_options(call))
+        result = Output(graph, [path, *file.paths])
         picture = _core.draw_layer(file, core_options(options))
-        with whole_file(graph) as draft:
+        with result.draft() as draft:
             draft.write_text(picture, encoding="utf-8")
         _progress.note(f"Wrote {graph}")
         return
@@ -168,7 +169,8 @@ def verify(
     from .. import _verify
 
     path = flags.model_path(model, hub_name, offline)
-    comparisons = _verify.verify(_api.open_bundle(path, flags.compile_options(call)), source, threads)
+    bundle = _api.open_bundle(path, flags.compile_options(call), afresh=True)
+    comparisons = _verify.verify(bundle, source, threads)
     layers = defaultdict(list)
     for comparison in comparisons:
         layers[comparison.layer].append(comparison)

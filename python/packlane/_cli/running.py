@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from dataclasses import asdict
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated
 
@@ -11,15 +11,17 @@ import typer
 from typer import Option
 
 from .. import _api, _chat, _core
-from .._bundle import Bundle
 from .._errors import PacklaneError
-from .._files import whole_file
-from .._options import Sampling
+from .._output import Output
+from .._sampling import DEFAULTS, Sampling
 from .._tokenizer import Tokenizer
 from . import flags
 from .conversation import converse, show
+from .stdin import beside_a_prompt, read_stdin
 
-_USUAL = Sampling()
+
+def _with_default(name: str, meaning: str) -> str:
+    return f"{meaning} By default the model's own, or else {DEFAULTS[name]}."
 
 
 def run(
@@ -37,14 +39,27 @@ def run(
         int,
         Option("-n", "--n-predict", min=-1, max=flags.MAX_COUNT, help="The longest reply; -1 is no limit."),
     ] = -1,
-    temperature: Annotated[float, Option("--temp", help="0 picks the likeliest token.")] = _USUAL.temperature,
-    top_k: Annotated[int, Option(min=0, max=flags.MAX_COUNT, help="0 keeps all tokens.")] = _USUAL.top_k,
-    top_p: Annotated[float, Option(help="1 keeps all tokens.")] = _USUAL.top_p,
-    min_p: Annotated[float, Option(help="0 keeps all tokens.")] = _USUAL.min_p,
-    repeat_penalty: Annotated[float, Option(help="1 is none.")] = _USUAL.repeat_penalty,
+    chat_template: flags.ChatTemplate = None,
+    chat_template_file: flags.ChatTemplateFile = None,
+    temperature: Annotated[
+        float | None, Option("--temp", help=_with_default("temperature", "0 picks the likeliest token."))
+    ] = None,
+    top_k: Annotated[
+        int | None, Option(min=-1, max=flags.MAX_COUNT, help=_with_default("top_k", "0 keeps all tokens."))
+    ] = None,
+    top_p: Annotated[float | None, Option(help=_with_default("top_p", "1 keeps all tokens."))] = None,
+    min_p: Annotated[float | None, Option(help=_with_default("min_p", "0 keeps all tokens."))] = None,
+    repeat_penalty: Annotated[
+        float | None, Option(help=_with_default("repeat_penalty", "1 is none."))
+    ] = None,
     repeat_last_n: Annotated[
-        int, Option(min=-1, max=flags.MAX_COUNT, help="Tokens that the penalty looks back.")
-    ] = _USUAL.repeat_last_n,
+        int | None,
+        Option(
+            min=-1,
+            max=flags.MAX_COUNT,
+            help=_with_default("repeat_last_n", "Tokens that the penalty looks back."),
+        ),
+    ] = None,
     seed: Annotated[int, Option("-s", "--seed", help="-1 picks a new one.")] = -1,
     threads: flags.Threads = None,
     device: flags.Device = None,
@@ -57,9 +72,11 @@ def run(
     kernels: flags.KernelChoice = None,
     profile: flags.Profile = None,
     strict: flags.Strict = False,
+    pre_tokenizer: flags.PreTokenizer = None,
 ) -> None:
     """Answer a prompt, or chat."""
-    text = flags.given_text(prompt, file)
+    text = _prompt_text(prompt, file)
+    template = flags.chat_template(chat_template, chat_template_file)
     if not no_chat:
         _chat.prepare()
     loaded = _api.load(
@@ -67,14 +84,10 @@ def run(
         threads=threads,
         device=device,
         runtime=runtime,
+        chat_template=template,
         **flags.compile_options(call),
     )
-    sampling = Sampling(**{key: call.params[key] for key in asdict(_USUAL)})
-    if text is None and not sys.stdin.isatty():
-        text = flags.given_text(None, Path("/dev/stdin"))
-    if text is not None and prompt is None:
-        # Editors and `echo` end a text with one.
-        text = text.removesuffix("\n")
+    sampling = Sampling(**{setting.name: call.params[setting.name] for setting in fields(Sampling)})
     messages = [] if system is None else [{"role": "system", "content": system}]
     if not no_chat and loaded.has_chat_template:
         if text is None:
@@ -86,9 +99,22 @@ def run(
                 )
             )
     elif text is None or messages:
-        raise PacklaneError("without a chat template, give a prompt with -p or -f, and no system message")
+        raise PacklaneError(
+            "without a chat template, give a prompt with -p or -f, and no system message; "
+            "--chat-template names a template"
+        )
     else:
         show(loaded.generate(text, max_tokens=max_tokens, sampling=sampling))
+
+
+def _prompt_text(prompt: str | None, file: Path | None) -> str | None:
+    """The text on stdin, and then that of the flag. Editors and `echo` end a text with a newline."""
+    text = flags.given_text(prompt, file)
+    if text is None:
+        return None if sys.stdin.isatty() else read_stdin().removesuffix("\n")
+    text = text.removesuffix("\n") if file else text
+    piped = beside_a_prompt(file).removesuffix("\n")
+    return f"{piped}\n\n{text}" if piped.strip() else text
 
 
 def logits(
@@ -118,19 +144,22 @@ def logits(
     words = re.split(r"\s*,\s*|\s+", tokens.strip("[], \t\r\n"))
     if wrong := [word for word in words if not re.fullmatch("[0-9]{1,10}", word)]:
         raise PacklaneError(f"--tokens takes ids such as 1,2,3, not {wrong[0]!r}")
+    path = flags.model_path(model, hub_name, offline)
+    result = Output(output, flags.files_of(path))
     loaded = _api.load(
-        flags.model_path(model, hub_name, offline),
+        path,
         threads=threads,
         device=device,
         runtime=runtime,
         **flags.compile_options(call),
     )
     values = loaded.logits([int(word) for word in words], stepwise=stepwise)
-    with whole_file(output) as draft, draft.open("wb") as stream:
+    with result.draft() as draft, draft.open("wb") as stream:
         np.save(stream, values)
 
 
 def tokenize(
+    call: typer.Context,
     model: flags.ModelPath = None,
     hub_name: flags.HubName = None,
     offline: flags.Offline = False,
@@ -140,6 +169,7 @@ def tokenize(
     no_parse_special: Annotated[
         bool, Option("--no-parse-special", help="Read control tokens as text.")
     ] = False,
+    pre_tokenizer: flags.PreTokenizer = None,
 ) -> None:
     """Print the token ids of a text as a JSON list."""
     from .._vocabulary import build_tokenizer, missing_vocabulary
@@ -149,10 +179,10 @@ def tokenize(
         raise PacklaneError("give the text with -p or -f")
     path = flags.model_path(model, hub_name, offline)
     if path.is_dir():
-        tokenizer = Bundle(path).load_tokenizer()
+        tokenizer = _api.open_bundle(path, flags.compile_options(call)).load_tokenizer()
     else:
         source = _core.GgufFile(path)
         if refusal := missing_vocabulary(source.metadata(longest=0), str(path)):
             raise PacklaneError(refusal)
-        tokenizer = Tokenizer(*build_tokenizer(source.metadata(), str(path)))
+        tokenizer = Tokenizer(*build_tokenizer(source.metadata(), str(path), pre_tokenizer))
     print(json.dumps(tokenizer.encode(text, add_bos=not no_bos, parse_special=not no_parse_special)))

@@ -45,6 +45,7 @@ def perplexity(
     kernels: flags.KernelChoice = None,
     profile: flags.Profile = None,
     strict: flags.Strict = False,
+    pre_tokenizer: flags.PreTokenizer = None,
 ) -> None:
     """Measure perplexity as llama-perplexity does, and KL divergence from a base."""
 

@@ -1,13 +1,18 @@
 """The command that serves a model over HTTP."""
 
+import os
 from typing import Annotated
 
 import typer
 from typer import Option
 
 from .. import _api
+from .._embedder import Embedder
 from .._errors import PacklaneError
+from .._model import Model
 from . import flags
+
+_KEYS = "PACKLANE_API_KEY"
 
 
 def serve(
@@ -17,12 +22,35 @@ def serve(
     offline: flags.Offline = False,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8080,
-    api_key: Annotated[
-        str | None, Option(envvar="PACKLANE_API_KEY", help="Clients must send it as a bearer token.")
+    api_keys: Annotated[
+        list[str] | None,
+        Option(
+            "--api-key",
+            help=f"Clients must send it as a bearer token. May be repeated, or be lines of ${_KEYS}.",
+        ),
+    ] = None,
+    origins: Annotated[
+        list[str] | None,
+        Option(
+            "--cors-origin",
+            metavar="ORIGIN",
+            help="A web page that may call the server, or *. May be repeated.",
+        ),
+    ] = None,
+    hosts: Annotated[
+        list[str] | None,
+        Option(
+            "--allowed-host",
+            metavar="NAME",
+            help="A name that a proxy passes on as Host, or *. May be repeated.",
+        ),
     ] = None,
     alias: Annotated[str | None, Option("-a", "--alias", help="The model's name in replies.")] = None,
     slots: flags.Slots = None,
     queue: Annotated[int, Option(min=0, max=4096, help="Requests that may wait for a slot.")] = 64,
+    chat_template: flags.ChatTemplate = None,
+    chat_template_file: flags.ChatTemplateFile = None,
+    pooling: flags.PoolingChoice = None,
     threads: flags.Threads = None,
     device: flags.Device = None,
     context: flags.Context = None,
@@ -31,17 +59,29 @@ def serve(
     target: flags.Target = None,
     kernels: flags.KernelChoice = None,
     profile: flags.Profile = None,
+    pre_tokenizer: flags.PreTokenizer = None,
 ) -> None:
     """Serve an OpenAI-compatible API."""
     from .._server import listening
+    from .._server.access import Access, parse_host, parse_origin
+    from .._server.completions import Completions
+    from .._server.embeddings import Embedding
 
-    if api_key is not None and not api_key.strip():
+    keys = [key.strip() for key in api_keys or os.environ.get(_KEYS, "").splitlines()]
+    if not all(keys):
         raise PacklaneError("--api-key is empty")
+    access = Access(keys, list(map(parse_origin, origins or [])), list(map(parse_host, hosts or [])))
+    template = flags.chat_template(chat_template, chat_template_file)
     # First, so that a port in use is reported before a long compile.
     with listening.listen(host, port) as listener:
         path = flags.model_path(model, hub_name, offline)
         bundle = _api.open_bundle(path, flags.compile_options(call), device)
         name = alias or hub_name or path.absolute().name.removesuffix(".gguf")
-        listening.serve(
-            listener, bundle, name=name, threads=threads, device=device, api_key=api_key, queue=queue
-        )
+        service: Completions | Embedding
+        if bundle.is_embedding_model:
+            service = Embedding(Embedder(bundle, threads, device), name, pooling)
+        elif pooling:
+            raise PacklaneError(f"{path}: --pooling is for an embedding model, and this one generates text")
+        else:
+            service = Completions(Model(bundle, threads, device, template), name)
+        listening.serve(listener, service, name=name, access=access, queue=queue)

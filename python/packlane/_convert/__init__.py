@@ -7,14 +7,15 @@ from gguf import GGMLQuantizationType as Encoding
 
 from .._errors import PacklaneError
 from .._fields import Fields
-from .._files import whole_file
+from .._output import Output
 from . import decoders, gemma
 from .bert import Bert
 from .chat_templates import write_chat_templates
 from .family import Family
 from .gpt2 import Gpt2
 from .pooling import write_pooling
-from .tensors import plan_tensors, write_file
+from .sampling import write_sampling
+from .tensors import check_names, plan_tensors, write_file
 from .vocabulary import Vocabulary
 
 WEIGHT_TYPES = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1")
@@ -28,6 +29,7 @@ FAMILIES: dict[str, type[Family]] = {
     "Gemma3ForConditionalGeneration": gemma.Gemma3,
     "GPT2LMHeadModel": Gpt2,
     "GraniteForCausalLM": decoders.Granite,
+    "GraniteMoeHybridForCausalLM": decoders.Granite4,
     "LlamaForCausalLM": decoders.Llama,
     "LLaMAForCausalLM": decoders.Llama,
     "MistralForCausalLM": decoders.Mistral,
@@ -49,13 +51,20 @@ def convert(folder: Path, output: Path, weight_type: str = "Q8_0") -> None:
     tensors = plan_tensors(folder, family, encoding)
     writer = _describe(folder, family, encoding)
     try:
-        _require_replaceable(output)
-        with whole_file(output) as draft:
+        with Output(output, is_gguf=True).draft() as draft:
             write_file(writer, tensors, draft, f"Converting to {encoding.name}")
     except OSError as error:
         raise PacklaneError(f"{output}: cannot be written: {error.strerror or error}") from error
     except UnicodeEncodeError as error:
         raise PacklaneError(f"{folder}: a token or chat template is not Unicode text: {error}") from error
+
+
+def check_convertible(folder: Path, tensor_names: list[str] | None) -> None:
+    """Refuses what `convert` would, as far as that shows without the weights."""
+    family = family_of(Fields.from_json(folder / "config.json"))
+    _describe(folder, family, Encoding.F32)
+    if tensor_names is not None:
+        check_names(folder, family, tensor_names)
 
 
 def parse_weight_type(name: str) -> Encoding:
@@ -83,6 +92,7 @@ def _describe(folder: Path, family: Family, encoding: Encoding) -> gguf.GGUFWrit
     )
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     family.write_parameters(writer)
+    write_sampling(writer, folder)
     write_pooling(writer, folder)
     vocabulary.write(writer, family.config)
     write_chat_templates(writer, folder)
@@ -94,15 +104,3 @@ def _model_name(folder: Path) -> str:
     # The hub's cache keeps a checkpoint in models--USER--REPO/snapshots/COMMIT.
     name = folder.parents[1].name.split("--")[-1] if folder.parent.name == "snapshots" else folder.name
     return name.encode(errors="replace").decode()
-
-
-def _require_replaceable(output: Path) -> None:
-    if output.is_dir():
-        raise PacklaneError(f"{output}: is a folder; name the GGUF file to write")
-    if not output.exists():
-        return
-    if output.is_file():
-        with output.open("rb") as file:
-            if file.read(4) in (b"", b"GGUF"):
-                return
-    raise PacklaneError(f"{output}: exists and is not a GGUF file, so it is not replaced")

@@ -14,6 +14,8 @@ from safetensors import SafetensorError, safe_open
 from .._errors import PacklaneError
 from .._fields import Fields
 
+INDEX = "model.safetensors.index.json"
+
 Floats = NDArray[np.floating[Any]]
 
 
@@ -41,7 +43,7 @@ def stored_tensors(folder: Path) -> Iterator[StoredTensor]:
 
 
 def weight_files(folder: Path) -> list[Path]:
-    single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
+    single, index = folder / "model.safetensors", folder / INDEX
     if single.exists():
         return [single]
     if not index.exists():

@@ -142,7 +142,7 @@ class Decoder(Family):
         joined = (experts.count, 2 * experts.width, self.width)
         for half, part in enumerate(("gate", "up")):
             weight = layer.weight("mlp.experts.gate_up_proj", f"ffn_{part}_exps.weight", widening)
-            yield replace(weight, stored_shape=joined, arrange=partial(_half_of_each, half))
+            yield replace(weight, stored_shape=joined, arrange=partial(half_of_rows, half))
         yield layer.weight("mlp.experts.down_proj", "ffn_down_exps.weight", narrowing)
 
     def _pair_up(self, values: Floats) -> Floats:
@@ -185,6 +185,6 @@ class Layer:
         return f"model.layers.{self.index}.{stored}"
 
 
-def _half_of_each(half: int, stack: Floats) -> Floats:
-    rows = stack.shape[1] // 2
-    return stack[:, half * rows : (half + 1) * rows]
+def half_of_rows(half: int, matrices: Floats) -> Floats:
+    rows = matrices.shape[-2] // 2
+    return matrices[..., half * rows : (half + 1) * rows, :]

@@ -1,16 +1,18 @@
 """How each family differs from the shared decoder."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import gguf
 
 from .._fields import Fields
-from .decoder import Decoder, Experts, Layer
+from .decoder import Decoder, Experts, Layer, half_of_rows
 from .family import Weight
 
 
-def _neutral_except(*keys: str) -> dict[str, Any]:
+def _neutral_except(*keys: str) -> Mapping[str, Any]:
     return {key: value for key, value in Decoder.neutral.items() if key not in keys}
 
 
@@ -33,8 +35,10 @@ class Mistral(Llama):
         "sliding_window": 4096,
     }
 
-    def has_unstated_window(self) -> bool:
-        return True
+    def write_parameters(self, writer: gguf.GGUFWriter) -> None:
+        super().write_parameters(writer)
+        if "sliding_window" in self.config:
+            writer.add_sliding_window(self.config.count("sliding_window"))
 
 
 class Mixtral(Mistral):
@@ -66,6 +70,39 @@ class Granite(Llama):
         writer.add_embedding_scale(self.config.positive("embedding_multiplier", 1.0))
         writer.add_residual_scale(self.config.positive("residual_multiplier", 1.0))
         writer.add_logit_scale(self.config.positive("logits_scaling", 1.0))
+
+
+class Granite4(Granite):
+    """Its class may also have Mamba layers and experts. Without them it is a plain Granite."""
+
+    defaults: ClassVar[Mapping[str, Any]] = {
+        **Granite.defaults,
+        "num_local_experts": 8,
+        "shared_intermediate_size": 1024,
+    }
+    neutral: ClassVar[Mapping[str, Any]] = {
+        **Granite.neutral,
+        "num_local_experts": 0,
+        "normalization_function": "rmsnorm",
+    }
+
+    def __init__(self, config: Fields) -> None:
+        super().__init__(config)
+        if not set(self.config.list_of("layer_types", str, ["mamba"])) <= {"attention", "full_attention"}:
+            raise self.config.error("layer_types", "is supported only with attention in every layer")
+        self.feed_forward_width = self.config.count("shared_intermediate_size")
+
+    def write_parameters(self, writer: gguf.GGUFWriter) -> None:
+        super().write_parameters(writer)
+        # In this architecture the key switches the rope on and off.
+        writer.add_rope_scaling_finetuned(self.config.get("position_embedding_type", str, "") == "rope")
+
+    def feed_forward(self, layer: Layer) -> Iterator[Weight]:
+        inner = self.feed_forward_width
+        for half, part in enumerate(("gate", "up")):
+            weight = layer.weight("shared_mlp.input_linear.weight", f"ffn_{part}.weight", (inner, self.width))
+            yield replace(weight, stored_shape=(2 * inner, self.width), arrange=partial(half_of_rows, half))
+        yield layer.weight("shared_mlp.output_linear.weight", "ffn_down.weight", (self.width, inner))
 
 
 class _SwitchedWindow(Decoder):
@@ -147,10 +184,6 @@ class Phi3(Decoder):
     heads_fill_width = True
     rope_types = ("default", "longrope", "su", "yarn")
     rotates_whole_heads = False
-
-    def has_unstated_window(self) -> bool:
-        """The file does state it, but llama.cpp does not apply it."""
-        return True
 
     def write_parameters(self, writer: gguf.GGUFWriter) -> None:
         super().write_parameters(writer)

@@ -4,6 +4,7 @@ Tensor names, keys and what readers make of them are llama.cpp's (conversion/ an
 Config keys and their defaults are those of transformers.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -66,6 +67,11 @@ class Family(ABC):
     @abstractmethod
     def weights(self, stored_names: Collection[str]) -> Iterator[Weight]:
         """The weights that the checkpoint must have, in the order they are written."""
+
+    def usual_name(self, stored_name: str) -> str:
+        for pattern, replacement in self.renames.items():
+            stored_name = re.sub(pattern, replacement, stored_name)
+        return stored_name
 
     def computed_tensors(self) -> dict[str, Floats]:
         return {}

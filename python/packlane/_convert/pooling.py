@@ -6,6 +6,7 @@ import gguf
 from gguf import PoolingType
 
 from .._fields import Fields
+from .._vocabulary import MAX_LENGTH_KEY
 
 _MODE = "pooling_mode"
 # Older configs have a switch for each mode, such as pooling_mode_mean_tokens.
@@ -25,9 +26,23 @@ def write_pooling(writer: gguf.GGUFWriter, folder: Path) -> None:
         if kind.endswith(".Pooling"):
             settings = Fields.from_json(folder / module.file_name("path") / "config.json")
             writer.add_pooling_type(_pooling_type(settings))
+        elif kind.endswith(".Transformer"):
+            _write_max_length(writer, folder)
         # Whether to normalize is a setting of the reader, and not of the file.
-        elif not kind.endswith((".Transformer", ".Normalize")):
+        elif not kind.endswith(".Normalize"):
             raise module.error("type", f"= {kind!r} is not supported (Transformer, Pooling, Normalize are)")
+
+
+def _write_max_length(writer: gguf.GGUFWriter, folder: Path) -> None:
+    """Where sentence-transformers cuts a text. A tokenizer without a limit states a huge one."""
+    own, tokenizer = (
+        Fields.from_json(folder / name, missing_ok=True)
+        for name in ("sentence_bert_config.json", "tokenizer_config.json")
+    )
+    if "max_seq_length" in own:
+        writer.add_uint32(MAX_LENGTH_KEY, own.count("max_seq_length"))
+    elif 1 <= (length := tokenizer.get("model_max_length", float, 0)) < 2**31:
+        writer.add_uint32(MAX_LENGTH_KEY, int(length))
 
 
 def _pooling_type(settings: Fields) -> PoolingType:

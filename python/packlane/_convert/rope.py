@@ -52,7 +52,7 @@ class Rope:
             if self._type == "llama3":
                 self.tensors = {"rope_freqs.weight": self._llama3_divisors()}
             elif self._type == "yarn":
-                self._require_plain_yarn()
+                table.require_neutral({"mscale": None, "mscale_all_dim": None})
 
     def write(self, writer: gguf.GGUFWriter) -> None:
         writer.add_rope_dimension_count(self.dimensions)
@@ -63,22 +63,21 @@ class Rope:
             writer.add_rope_scaling_type(gguf.RopeScalingType(self._type))
             writer.add_rope_scaling_factor(self._factor)
             if self._type == "yarn":
-                writer.add_rope_scaling_orig_ctx_len(self.original_context)
+                self._write_yarn(writer)
 
-    def _require_plain_yarn(self) -> None:
-        """llama.cpp reads none of these for these families: it always uses the values given here."""
-        self._table.require_neutral(
-            {
-                "attention_factor": 1 + 0.1 * math.log(self._factor),
-                "attn_factor": 1.0,
-                "extrapolation_factor": 1.0,
-                "beta_fast": 32.0,
-                "beta_slow": 1.0,
-                "truncate": True,
-                "mscale": None,
-                "mscale_all_dim": None,
-            }
-        )
+    def _write_yarn(self, writer: gguf.GGUFWriter) -> None:
+        """Some configs also have `attn_factor` and `extrapolation_factor`, which transformers ignores."""
+        table = self._table
+        writer.add_rope_scaling_orig_ctx_len(self.original_context)
+        usual_gain = 1 + 0.1 * math.log(max(self._factor, 1))
+        if not math.isclose(gain := table.positive("attention_factor", usual_gain), usual_gain):
+            writer.add_rope_scaling_attn_factors(gain / usual_gain)
+        if "beta_fast" in table:
+            writer.add_rope_scaling_yarn_beta_fast(table.positive("beta_fast"))
+        if "beta_slow" in table:
+            writer.add_rope_scaling_yarn_beta_slow(table.positive("beta_slow"))
+        if not table.get("truncate", bool, True):
+            writer.add_bool(f"{writer.arch}.rope.scaling.yarn_truncate", False)
 
     def _llama3_divisors(self) -> Floats:
         """Slow frequencies are divided by `factor`, fast ones are kept, and those between are blended."""

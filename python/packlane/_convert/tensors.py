@@ -38,25 +38,36 @@ class OutputTensor:
 def plan_tensors(folder: Path, family: Family, encoding: Encoding) -> list[OutputTensor]:
     """Checks every name, type and shape before any weight is read."""
     stored = _by_usual_name(folder, family)
-    unclaimed = dict(stored)
+    check_names(folder, family, [tensor.name for tensor in stored.values()])
+    weights = list(family.weights(stored))
+    has_own_head = any(weight.gguf_name == "output.weight" for weight in weights)
+    head = "output.weight" if has_own_head else "token_embd.weight"
     planned = []
-    for weight in family.weights(stored):
-        parts = []
-        for name in weight.stored_names():
-            if name not in stored:
-                raise PacklaneError(f"{folder}: tensor {name} is missing")
-            _check_form(stored[name], weight.stored_shape or weight.shape)
-            parts.append(stored[name])
-            unclaimed.pop(name, None)
-        chosen = _encoding_of(weight, encoding)
+    for weight in weights:
+        parts = [stored[name] for name in weight.stored_names()]
+        for part in parts:
+            _check_form(part, weight.stored_shape or weight.shape)
+        chosen = _encoding_of(weight, _head_encoding(encoding) if weight.gguf_name == head else encoding)
         slabs = partial(_slabs, parts, weight, chosen)
         planned.append(OutputTensor(weight.gguf_name, weight.shape, chosen, slabs))
-    for name, tensor in unclaimed.items():
-        if not re.fullmatch(family.unused, name):
-            raise tensor.error(f"is not part of the {family.architecture} architecture")
     for name, values in family.computed_tensors().items():
         planned.append(OutputTensor(name, values.shape, Encoding.F32, [values].copy))
     return planned
+
+
+def check_names(folder: Path, family: Family, stored_names: Iterable[str]) -> None:
+    names = {family.usual_name(name): name for name in stored_names}
+    unclaimed = dict(names)
+    for weight in family.weights(names):
+        for name in weight.stored_names():
+            if name not in names:
+                raise PacklaneError(f"{folder}: tensor {name} is missing")
+            unclaimed.pop(name, None)
+    for name, spelling in unclaimed.items():
+        if not re.fullmatch(family.unused, name):
+            raise PacklaneError(
+                f"{folder}: tensor {spelling} is not part of the {family.architecture} architecture"
+            )
 
 
 def write_file(writer: gguf.GGUFWriter, tensors: list[OutputTensor], path: Path, title: str) -> None:
@@ -82,9 +93,7 @@ def write_file(writer: gguf.GGUFWriter, tensors: list[OutputTensor], path: Path,
 def _by_usual_name(folder: Path, family: Family) -> dict[str, StoredTensor]:
     tensors: dict[str, StoredTensor] = {}
     for tensor in stored_tensors(folder):
-        name = tensor.name
-        for pattern, replacement in family.renames.items():
-            name = re.sub(pattern, replacement, name)
+        name = family.usual_name(tensor.name)
         if other := tensors.get(name):
             raise tensor.error(f"is also in {other.file.name}, as {other.name}")
         tensors[name] = tensor
@@ -96,6 +105,12 @@ def _check_form(stored: StoredTensor, shape: Shape) -> None:
         raise stored.error(f"has type {stored.dtype}; expected one of {', '.join(_STORED_TYPES)}")
     if stored.shape != shape:
         raise stored.error(f"has shape {list(stored.shape)}; config.json implies {list(shape)}")
+
+
+def _head_encoding(wanted: Encoding) -> Encoding:
+    """The head's rounding reaches the logits directly, so it stays wider, as in `llama-quantize`."""
+    block_size, block_bytes = gguf.GGML_QUANT_SIZES[wanted]
+    return Encoding.Q8_0 if block_bytes < block_size else wanted
 
 
 def _encoding_of(weight: Weight, wanted: Encoding) -> Encoding:

@@ -9,6 +9,7 @@ from .._byte_level import NFC_KEY
 from .._errors import PacklaneError
 from .._fields import Fields
 from .._pretokenizers import DIGIT, NUMBER, PRE_TOKENIZERS
+from .._token_table import PREPEND_SCHEME_KEY
 from .._tokenizer import SPACE_MARK
 
 CONTINUATION = "##"
@@ -40,6 +41,8 @@ def write_sentencepiece(writer: gguf.GGUFWriter, spec: Fields, tokens: list[str]
     spec.table("piece_normalizer").require_neutral(
         {"type": "Metaspace", "replacement": SPACE_MARK, "whitespace_match": "only_space"}
     )
+    if (scheme := spec.table("piece_normalizer").get("prepend", str, "never")) != "never":
+        writer.add_string(PREPEND_SCHEME_KEY, scheme)
     # A GGUF file orders merges by the score of the token they make, so each token takes its best rank.
     merges = _merges(spec)
     ranks: dict[str, int] = {}

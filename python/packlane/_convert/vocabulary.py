@@ -14,6 +14,7 @@ from .._fields import Fields, read_text
 from .._progress import note
 from .._token_table import STOP_SPELLINGS
 from .._tokenizer import BYTE_TOKEN, SPACE_MARK
+from .._vocabulary import STRIPPING_KEYS
 from .tokenizer_models import CONTINUATION, write_byte_level, write_sentencepiece, write_wordpiece
 
 # Some checkpoints forget to mark these as special. llama.cpp's converter makes them control tokens too.
@@ -32,13 +33,10 @@ class Vocabulary:
         self._tokens, self._types = self._token_table(size)
 
     def signalling_name(self, name: str) -> str:
-        """Phi-3's markers swallow the whitespace after them. Readers tell so by the model's name alone."""
-        added = self._compiled.added_tokens.values()
-        stripping = [token.content for token in added if token.lstrip or token.rstrip]
+        """llama.cpp lets Phi-3's markers swallow whitespace only in a model whose name says Phi-3."""
+        stripping = [token.content for token in self._compiled.added_tokens.values() if token.rstrip]
         if "</s>" in stripping and {"<unk>", "<s>", "<|endoftext|>"} <= set(self._tokens):
             return name if _PHI3_NAME.search(name) else f"{name} (Phi-3)"
-        if stripping:
-            note(f"warning: {self._spec.source}: GGUF cannot say that {stripping[0]} strips whitespace")
         return _PHI3_NAME.sub(r"\1 3", name)
 
     def write(self, writer: gguf.GGUFWriter, config: Fields) -> None:
@@ -60,6 +58,9 @@ class Vocabulary:
                 raise self._spec.error("model", "is neither byte-level BPE nor BPE with byte fallback")
         writer.add_token_list(spellings)
         writer.add_token_types([int(kind) for kind in types])
+        for side, key in STRIPPING_KEYS.items():
+            if ids := [index for index, token in self._compiled.added_tokens.items() if getattr(token, side)]:
+                writer.add_array(key, sorted(ids))
         self._write_roles(writer, [config, self._settings("generation_config.json")])
 
     def _settings(self, file: str) -> Fields:
@@ -141,13 +142,17 @@ class Vocabulary:
         writer.add_add_eos_token(self._options.get("add_eos_token", bool, bool(after)))
 
         # Readers know the usual end-of-turn tokens by their spelling. Any other has to be named.
-        unusual = [index for index in ends[1:] if self._tokens[index] not in STOP_SPELLINGS]
+        usual = [
+            index
+            for index in ends
+            if self._tokens[index] in STOP_SPELLINGS and self._types[index] == TokenType.CONTROL
+        ]
+        unusual = [index for index in ends[1:] if index not in usual]
         spare_roles = (writer.add_eot_token_id, writer.add_eom_token_id)
-        if len(unusual) > len(spare_roles):
-            spelled = [self._tokens[index] for index in ends]
-            raise PacklaneError(f"{self._folder}: eos_token_id lists more ends than GGUF can name: {spelled}")
         for write, index in zip(spare_roles, unusual, strict=False):
             write(index)
+        if len(unusual) > len(spare_roles):
+            writer.add_array("tokenizer.ggml.eos_token_ids", ends)
 
 
 def _load(path: Path) -> tuple[Fields, tokenizers.CompiledTokenizer]:

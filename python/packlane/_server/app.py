@@ -1,79 +1,88 @@
-"""Routes, and what guards them: the key, the size of a body and the length of the queue."""
+"""The routes, and the life of a request from its first byte to its last."""
 
 import asyncio
-import secrets
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from collections.abc import Awaitable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from .._errors import PacklaneError
+from .access import Access
+from .bodies import BodyReader
+from .call import Call, Handler, Queue
 from .completions import Completions
 from .embeddings import Embedding
 from .errors import ApiError
+from .replies import event
 
-Handler = Callable[[bytes, ExitStack], Awaitable[Response]]
-"""Takes the body. What it puts on the stack runs when the response is sent or the client has gone."""
-
-MAX_BODY_BYTES = 8_000_000
-_BODY_SECONDS = 60
 _MODEL_ROUTES = ("/v1/chat/completions", "/v1/completions", "/v1/embeddings")
+# They parse, render templates and tokenize. A few keep one large request from holding up the others.
+_PREPARING_THREADS = 4
 
 
-@dataclass
-class _Guard:
-    api_key: str | None
-    capacity: int
-    requests: int = 0
+class App:
+    def __init__(self, service: Completions | Embedding, name: str, access: Access, queue: int) -> None:
+        self.access = access
+        self.bodies = BodyReader()
+        self.queue = Queue(service.slots + queue, ThreadPoolExecutor(_PREPARING_THREADS))
+        self.closing = asyncio.Event()
+        """Once it is set, every request to the model ends with an error."""
+        self._service = service
+        self._card = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "packlane"}
+        routes = [
+            Route("/health", self._health),
+            Route("/v1/models", self._models),
+            Route("/v1/models/{name:path}", self._models),
+        ]
+        for path in _MODEL_ROUTES:
+            routes.append(
+                Route(path, _Endpoint(self, service.routes.get(path, self._unsuited)), methods=["POST"])
+            )
+        kinds = (ApiError, PacklaneError, HTTPException, Exception)
+        self._routes: ASGIApp = Starlette(
+            routes=routes, exception_handlers=dict.fromkeys(kinds, _error_response)
+        )
+        if access.origins:
+            self._routes = CORSMiddleware(
+                self._routes,
+                access.origins,
+                allow_methods=["GET", "POST"],
+                allow_headers=["*"],
+                allow_private_network=True,
+            )
 
-    def check_key(self, request: Request) -> None:
-        scheme, _, key = request.headers.get("authorization", "").partition(" ")
-        if self.api_key is not None and not (
-            scheme.lower() == "bearer"
-            and secrets.compare_digest(key.strip().encode("latin-1"), self.api_key.encode())
-        ):
-            raise ApiError(401, "the API key is missing or wrong", code="invalid_api_key")
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            self.access.check_browser(Request(scope))
+        except ApiError as error:
+            await error.response()(scope, receive, send)
+        else:
+            await self._routes(scope, receive, send)
 
-    def admit(self, cleanup: ExitStack) -> None:
-        if self.requests >= self.capacity:
-            raise ApiError(429, f"the server is busy with {self.requests} requests", code="queue_full")
-        self.requests += 1
-        cleanup.callback(self._leave)
-
-    def _leave(self) -> None:
-        self.requests -= 1
-
-
-def make_app(service: Completions | Embedding, name: str, api_key: str | None, queue: int) -> Starlette:
-    guard = _Guard(api_key, service.slots + queue)
-    card = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "packlane"}
-
-    async def health(_: Request) -> Response:
-        load = {"slots": service.slots, "busy_slots": service.busy_slots, "requests": guard.requests}
+    async def _health(self, _: Request) -> Response:
+        service = self._service
+        load = {"slots": service.slots, "busy_slots": service.busy_slots, "requests": self.queue.requests}
         return JSONResponse({"status": "ok", **load})
 
-    async def models(request: Request) -> Response:
-        guard.check_key(request)
+    async def _models(self, request: Request) -> Response:
+        self.access.identify(request)
         wanted = request.path_params.get("name")
-        if wanted not in (None, name):
+        if wanted not in (None, self._card["id"]):
             raise ApiError(404, f"there is no model {wanted!r}", param="model", code="model_not_found")
-        return JSONResponse(card if wanted else {"object": "list", "data": [card]})
+        return JSONResponse(self._card if wanted else {"object": "list", "data": [self._card]})
 
-    async def unsuited(_: bytes, __: ExitStack) -> Response:
-        raise ApiError(400, f"{name} serves only {' and '.join(service.routes)}", param="model")
-
-    routes = [Route("/health", health), Route("/v1/models", models), Route("/v1/models/{name:path}", models)]
-    for path in _MODEL_ROUTES:
-        routes.append(Route(path, _Endpoint(service.routes.get(path, unsuited), guard), methods=["POST"]))
-    kinds = (ApiError, PacklaneError, HTTPException, Exception)
-    return Starlette(routes=routes, exception_handlers=dict.fromkeys(kinds, _error_response))
+    async def _unsuited(self, _: Call) -> Response:
+        raise ApiError(
+            400, f"{self._card['id']} serves only {' and '.join(self._service.routes)}", param="model"
+        )
 
 
 async def _error_response(request: Request, error: Exception) -> Response:
@@ -86,48 +95,59 @@ async def _error_response(request: Request, error: Exception) -> Response:
     return error.response()
 
 
-@dataclass
 class _Endpoint:
-    """Plain ASGI, so that a request counts, and its client is watched, until its last byte is sent."""
+    """Plain ASGI, so that a request's work stops when its client goes or the server closes."""
 
-    handle: Handler
-    guard: _Guard
+    def __init__(self, app: App, handle: Handler) -> None:
+        self._app = app
+        self._handle = handle
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
-        self.guard.check_key(request)
-        with ExitStack() as cleanup, suppress(ClientDisconnect):
-            self.guard.admit(cleanup)
-            body = await _read_body(request)
+        sent: list[Message] = []
 
-            async def respond() -> None:
-                response = await self.handle(body, cleanup)
-                await response(scope, _never, send)
+        async def send_and_note(message: Message) -> None:
+            await send(message)
+            sent[:] = [message]
 
+        with suppress(ClientDisconnect):
+            request = self._serve(Request(scope, receive), send_and_note)
+            if await _ends_before(request, self._app.closing.wait()):
+                return
+            error = ApiError(503, "the server is shutting down", code="shutting_down")
+            if not sent:
+                raise error
+            if sent[0].get("more_body", sent[0]["type"] == "http.response.start"):
+                await send({"type": "http.response.body", "body": event(error.body()).encode()})
+
+    async def _serve(self, request: Request, send: Send) -> None:
+        client = self._app.access.identify(request)
+        call = self._app.queue.admit(await self._app.bodies.read(request), client)
+
+        async def respond() -> None:
+            response = await self._handle(call)
+            if not isinstance(response, StreamingResponse):
+                call.leave_queue()
+            await response(request.scope, _never, send)
+
+        try:
             # Once the body is read, the only message left is the disconnect.
-            work, gone = asyncio.create_task(respond()), asyncio.ensure_future(receive())
-            cleanup.callback(work.cancel)
-            cleanup.callback(gone.cancel)
-            await asyncio.wait((work, gone), return_when=asyncio.FIRST_COMPLETED)
-            if work.done():
-                work.result()
+            await _ends_before(respond(), request.receive())
+        finally:
+            call.close()
+
+
+async def _ends_before(work: Awaitable[None], interruption: Awaitable[object]) -> bool:
+    """Runs both until one ends, and cancels the other."""
+    tasks = asyncio.ensure_future(work), asyncio.ensure_future(interruption)
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+    if has_ended := tasks[0].done():
+        tasks[0].result()
+    return has_ended
 
 
 async def _never() -> Message:
     return await asyncio.Future[Message]()
-
-
-async def _read_body(request: Request) -> bytes:
-    too_large = ApiError(413, f"the body is larger than {MAX_BODY_BYTES} bytes", code="request_too_large")
-    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-        raise too_large
-    body = bytearray()
-    try:
-        async with asyncio.timeout(_BODY_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > MAX_BODY_BYTES:
-                    raise too_large
-    except TimeoutError as error:
-        raise ApiError(408, f"the body took more than {_BODY_SECONDS} s to arrive") from error
-    return bytes(body)

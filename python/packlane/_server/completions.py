@@ -1,22 +1,41 @@
 """The routes of a model that generates text."""
 
 import asyncio
-import json
-from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
+import llguidance
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from .. import _core
+from .._conversation import Prompt, chat_prompt
 from .._errors import PacklaneError
+from .._loading import check_tokens
 from .._model import Model
-from .._options import core_sampling
+from .._sampling import core_sampling
+from .._tokenizer import TextTooLong
+from .call import Call
 from .engine import Engine
-from .errors import ApiError
+from .errors import ApiError, model_failure
 from .grammars import Grammars
 from .job import Job, Piece
-from .parameters import ChatCompletion, Completion, Generation, as_batch
-from .replies import ChatReplies, Json, Replies, TextReplies
+from .parameters import ChatCompletion, Completion, Generation
+from .replies import ChatReplies, Replies, TextReplies, event, usage_of
+
+MAX_LOGPROBS = 4_000_000
+
+_Deliver = Callable[[Piece | Exception], None]
+
+
+@dataclass(frozen=True)
+class _Order:
+    """A request that has been checked, with a prompt for each of its choices."""
+
+    request: Generation
+    prompts: list[Prompt]
+    alternatives: int | None
+    matcher: llguidance.LLMatcher | None
 
 
 class Completions:
@@ -24,6 +43,7 @@ class Completions:
         self._model = model
         self._name = name
         self._tokenizer = model._tokenizer.result()
+        self._controls = {added.content: token for token, added in self._tokenizer.controls.items()}
         self._grammars = Grammars(self._tokenizer, model.vocabulary_size)
         self._engine = Engine(model._slots, model._batch)
         self.slots = model._slots.count
@@ -36,99 +56,164 @@ class Completions:
     def close(self) -> None:
         self._engine.close()
 
-    async def _chat(self, body: bytes, cleanup: ExitStack) -> Response:
+    async def _chat(self, call: Call) -> Response:
+        return await self._respond(
+            call, await call.in_thread(lambda: self._chat_order(call.body)), ChatReplies
+        )
+
+    async def _complete(self, call: Call) -> Response:
+        return await self._respond(
+            call, await call.in_thread(lambda: self._text_order(call.body)), TextReplies
+        )
+
+    def _chat_order(self, body: bytes) -> _Order:
         request = ChatCompletion.parse(body)
         if request.top_logprobs and not request.logprobs:
             raise ApiError(400, "top_logprobs needs logprobs to be true", param="top_logprobs")
-        if request.max_completion_tokens is not None:
-            request.max_tokens = request.max_completion_tokens
         messages = [message.for_template() for message in request.messages]
-        prompt = await self._prompt(
-            "messages", lambda: self._tokenizer.encode_chat(messages, request.chat_template_kwargs)
-        )
-        alternatives = request.top_logprobs if request.logprobs else None
-        return await self._generate(request, prompt, alternatives, ChatReplies, cleanup)
+        with self._checking("messages"):
+            limit = self._model.context_length
+            prompt = self._checked(
+                chat_prompt(self._tokenizer, messages, request.template_variables(), limit)
+            )
+        return self._order(request, [prompt], request.top_logprobs if request.logprobs else None)
 
-    async def _complete(self, body: bytes, cleanup: ExitStack) -> Response:
+    def _text_order(self, body: bytes) -> _Order:
         request = Completion.parse(body)
-        (given,) = as_batch(request.prompt)
-        prompt = await self._prompt(
-            "prompt", lambda: self._tokenizer.encode_prompt(given) if isinstance(given, str) else given
-        )
-        return await self._generate(request, prompt, request.logprobs, TextReplies, cleanup)
+        limit = self._model.context_length
+        with self._checking("prompt"):
+            prompts = [
+                self._checked(
+                    Prompt(self._tokenizer.encode_prompt(one, limit=limit) if isinstance(one, str) else one)
+                )
+                for one in request.prompt
+            ]
+        return self._order(request, prompts, request.logprobs)
 
-    async def _prompt(self, param: str, encode: Callable[[], list[int]]) -> list[int]:
+    @contextmanager
+    def _checking(self, param: str) -> Iterator[None]:
         try:
-            prompt = await asyncio.to_thread(encode)
+            yield
+        except TextTooLong as error:
+            message = f"{param}: {error}, but the context holds only {self._model.context_length}"
+            raise ApiError(400, message, param=param, code="context_length_exceeded") from error
         except PacklaneError as error:
             raise ApiError(400, f"{param}: {error}", param=param) from error
-        if len(prompt) > (context := self._model.context_length):
-            message = f"{param}: {len(prompt)} tokens, but the context holds only {context}"
-            raise ApiError(400, message, param=param, code="context_length_exceeded")
+
+    def _checked(self, prompt: Prompt) -> Prompt:
+        if len(prompt.tokens) > self._model.context_length:
+            raise TextTooLong(f"the text has {len(prompt.tokens)} tokens")
+        check_tokens(prompt.tokens, self._model.context_length, self._model.vocabulary_size)
         return prompt
 
-    async def _generate(
-        self,
-        request: Generation,
-        prompt: list[int],
-        alternatives: int | None,
-        shape: type[Replies],
-        cleanup: ExitStack,
-    ) -> Response:
+    def _order(self, request: Generation, prompts: list[Prompt], alternatives: int | None) -> _Order:
+        limit, context = request.max_tokens, self._model.context_length
+        longest = context if limit < 0 else min(limit, context)
+        if alternatives is not None and len(prompts) * longest * (1 + alternatives) > MAX_LOGPROBS:
+            message = f"logprobs: a reply may hold at most {MAX_LOGPROBS} of them; lower max_tokens"
+            raise ApiError(400, message, param="logprobs")
         schema = request.json_schema()
-        matcher = None if schema is None else await asyncio.to_thread(self._grammars.matcher, schema)
-        loop = asyncio.get_running_loop()
-        events: asyncio.Queue[Piece | Exception] = asyncio.Queue()
-
-        def deliver(event: Piece | Exception) -> None:
-            with suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(events.put_nowait, event)
-
-        sequence = self._sequence(request, prompt)
-        job = Job(prompt, sequence, self._tokenizer, request.stops(), alternatives, matcher, deliver)
-        replies = shape(self._name, job)
-        cleanup.callback(job.cancel)
-        self._engine.submit(job)
-        if not request.stream:
-            return JSONResponse(replies.whole([piece async for piece in _pieces(events)]))
-        return StreamingResponse(
-            _stream(_pieces(events), replies, bool(request.stream_options.include_usage)),
-            media_type="text/event-stream",
-            headers={"Cache-Control": "no-cache"},
+        return _Order(
+            request, prompts, alternatives, None if schema is None else self._grammars.matcher(schema)
         )
 
-    def _sequence(self, request: Generation, prompt: list[int]) -> _core.Sequence:
-        limits = _core.SequenceLimits(
-            self._model.context_length,
-            self._model.vocabulary_size,
-            list(self._tokenizer.settings.stop_tokens),
-            -1 if request.max_tokens is None else request.max_tokens,
-        )
+    def _job(self, call: Call, order: _Order, index: int, deliver: _Deliver) -> Job:
+        request, prompt, settings = order.request, order.prompts[index], self._tokenizer.settings
+        # A control token prints nothing, so a stop string that spells one stands for the token.
+        named = [self._controls[stop] for stop in request.stops() if stop in self._controls]
+        vocabulary = self._model.vocabulary_size
+        stop_tokens = [token for token in (*settings.stop_tokens, *named) if token < vocabulary]
+        limits = _core.SequenceLimits(self._model.context_length, vocabulary, stop_tokens, request.max_tokens)
         biases = {int(token): bias for token, bias in request.logit_bias.items()}
         steering = _core.Steering(biases, request.presence_penalty, request.frequency_penalty)
-        return _core.Sequence(prompt, core_sampling(request.sampling()), limits, steering)
+        return Job(
+            prompt.tokens,
+            (call.client, request.cache_salt) if request.cache_prompt else object(),
+            _core.Sequence(
+                prompt.tokens, core_sampling(request.sampling(), settings.sampling), limits, steering
+            ),
+            self._tokenizer.reply_text(prompt.tokens, opens_turn=prompt.opens_turn, stops=request.stops()),
+            order.alternatives,
+            order.matcher and order.matcher.deep_copy(),
+            deliver,
+        )
+
+    async def _respond(self, call: Call, order: _Order, shape: type[Replies]) -> Response:
+        replies = shape(self._name, self._tokenizer, order.alternatives is not None)
+        choices = _Choices(
+            call,
+            self._engine,
+            len(order.prompts),
+            lambda index, deliver: self._job(call, order, index, deliver),
+        )
+        for _ in range(self.slots):
+            choices.start_next()
+        if order.request.stream:
+            events = _stream(choices, replies, order.request.stream_options.include_usage)
+            return StreamingResponse(
+                events, media_type="text/event-stream", headers={"Cache-Control": "no-cache"}
+            )
+        pieces: list[list[Piece]] = [[] for _ in order.prompts]
+        async for index, piece in choices.pieces():
+            pieces[index].append(piece)
+        return await call.in_thread(lambda: JSONResponse(replies.whole(pieces, usage_of(choices.jobs))))
 
 
-async def _pieces(events: "asyncio.Queue[Piece | Exception]") -> AsyncIterator[Piece]:
-    while True:
-        event = await events.get()
-        if isinstance(event, Exception):
-            raise ApiError(500, str(event)) from event
-        yield event
-        if event.finish_reason:
-            return
+class _Choices:
+    """The jobs of one request. Each one that ends starts the next, so that other requests get their turn."""
+
+    def __init__(self, call: Call, engine: Engine, count: int, make: Callable[[int, _Deliver], Job]) -> None:
+        self.jobs: list[Job] = []
+        self._call, self._engine, self._count, self._make = call, engine, count, make
+        self._loop = asyncio.get_running_loop()
+        self._events: asyncio.Queue[tuple[int, Piece | Exception]] = asyncio.Queue()
+        self._finished = 0
+        self._is_cancelled = False
+        call.cleanup.callback(self._cancel)
+
+    def start_next(self) -> None:
+        if (index := len(self.jobs)) < self._count and not self._is_cancelled:
+
+            def deliver(outcome: Piece | Exception) -> None:
+                with suppress(RuntimeError):  # The loop has closed.
+                    self._loop.call_soon_threadsafe(self._arrive, index, outcome)
+
+            self.jobs.append(self._make(index, deliver))
+            self._engine.submit(self.jobs[-1])
+
+    async def pieces(self) -> AsyncIterator[tuple[int, Piece]]:
+        unfinished = self._count
+        while unfinished:
+            index, outcome = await self._events.get()
+            if isinstance(outcome, Exception):
+                raise model_failure(outcome) from outcome
+            unfinished -= outcome.finish_reason is not None
+            yield index, outcome
+
+    def _arrive(self, index: int, outcome: Piece | Exception) -> None:
+        self._events.put_nowait((index, outcome))
+        if isinstance(outcome, Exception):
+            self._cancel()
+            self._call.leave_queue()
+        elif outcome.finish_reason:
+            self._finished += 1
+            self.start_next()
+            if self._finished == self._count:
+                self._call.leave_queue()
+
+    def _cancel(self) -> None:
+        self._is_cancelled = True
+        for job in self.jobs:
+            job.cancel()
 
 
-async def _stream(pieces: AsyncIterator[Piece], replies: Replies, with_usage: bool) -> AsyncIterator[str]:
-    def event(value: Json) -> str:
-        return f"data: {json.dumps(value)}\n\n"
-
+async def _stream(choices: _Choices, replies: Replies, with_usage: bool) -> AsyncIterator[str]:
     try:
-        async for piece in pieces:
-            yield event(replies.chunk(piece))
+        async for index, piece in choices.pieces():
+            yield event(replies.chunk(index, piece))
     except ApiError as error:
         yield event(error.body())
         return
     if with_usage:
-        yield event(replies.usage_chunk())
+        yield event(replies.usage_chunk(usage_of(choices.jobs)))
     yield "data: [DONE]\n\n"

@@ -1,24 +1,35 @@
 """The route of an embedding model."""
 
-import asyncio
 import base64
+import json
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from functools import partial
 
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 
-from .._embedder import Embedder
+from .._embedder import Embedder, Pooling
 from .._errors import PacklaneError
-from .errors import ApiError
-from .parameters import Embeddings, as_batch
+from .._loading import check_tokens
+from .call import Call
+from .errors import ApiError, model_failure
+from .parameters import Embeddings
+
+_FOREIGN_IDS = (
+    "these ids are not from this model's tokenizer; send text instead, "
+    "which LangChain's OpenAIEmbeddings does with check_embedding_ctx_length=False"
+)
 
 
 class Embedding:
     slots = 1
 
-    def __init__(self, embedder: Embedder, name: str) -> None:
+    def __init__(self, embedder: Embedder, name: str, pooling: Pooling | None = None) -> None:
+        """It raises now for a model that could answer no request."""
+        embedder._row_of(pooling)
+        self._tokenizer = embedder._tokenizer.result()
         self._embedder = embedder
         self._name = name
+        self._pooling = pooling
         self._worker = ThreadPoolExecutor(1)
         self.busy_slots = 0
         self.routes = {"/v1/embeddings": self._embed}
@@ -26,32 +37,57 @@ class Embedding:
     def close(self) -> None:
         self._worker.shutdown(cancel_futures=True)
 
-    async def _embed(self, body: bytes, _: ExitStack) -> Response:
+    async def _embed(self, call: Call) -> Response:
+        request, inputs = await call.in_thread(lambda: self._prepare(call.body))
+        entries = []
+        # Text by text, so that requests take turns and one that is abandoned stops.
+        for index, tokens in enumerate(inputs):
+            entries.append(await call.in_thread(partial(self._entry, index, tokens, request), self._worker))
+        count = sum(map(len, inputs))
+        head = {
+            "object": "list",
+            "model": self._name,
+            "usage": {"prompt_tokens": count, "total_tokens": count},
+        }
+        return Response(
+            f'{json.dumps(head)[:-1]}, "data": [{",".join(entries)}]}}', media_type="application/json"
+        )
+
+    def _prepare(self, body: bytes) -> tuple[Embeddings, list[list[int]]]:
         request = Embeddings.parse(body)
         if request.dimensions not in (None, width := self._embedder.width):
             raise ApiError(400, f"dimensions: this model gives only {width}", param="dimensions")
-        inputs = await asyncio.to_thread(self._tokenize, as_batch(request.input))
-        data = []
-        # Text by text, so that requests take turns and one that is abandoned stops.
-        for index, tokens in enumerate(inputs):
-            vector = await asyncio.wrap_future(self._worker.submit(self._vector, tokens, request))
-            data.append({"object": "embedding", "index": index, "embedding": vector})
-        count = sum(map(len, inputs))
-        usage = {"prompt_tokens": count, "total_tokens": count}
-        return JSONResponse({"object": "list", "model": self._name, "data": data, "usage": usage})
+        inputs = []
+        for number, given in enumerate(request.input, 1):
+            try:
+                inputs.append(self._tokens_of(given))
+            except PacklaneError as error:
+                raise ApiError(400, f"input: text {number}: {error}", param="input") from error
+        return request, inputs
 
-    def _tokenize(self, texts: list[str | list[int]]) -> list[list[int]]:
-        try:
-            return [self._embedder._tokens_of(text, number, False) for number, text in enumerate(texts, 1)]
-        except PacklaneError as error:
-            raise ApiError(400, f"input: {error}", param="input") from error
+    def _tokens_of(self, given: str | list[int]) -> list[int]:
+        context, vocabulary = self._embedder.context_length, self._embedder._vocabulary_size
+        tokens = self._tokenizer.encode(given, limit=context) if isinstance(given, str) else given
+        if tokens and not (self._is_framed(tokens) and max(tokens) < vocabulary):
+            raise PacklaneError(_FOREIGN_IDS)
+        check_tokens(tokens, context, vocabulary)
+        return tokens
 
-    def _vector(self, tokens: list[int], request: Embeddings) -> str | list[float]:
+    def _is_framed(self, tokens: list[int]) -> bool:
+        """Whether they start and end as every text of this tokenizer does, such as with CLS and SEP."""
+        settings = self._tokenizer.settings
+        is_opened = not settings.add_bos or tokens[0] == settings.bos_token
+        return is_opened and settings.closing_token in (None, tokens[-1])
+
+    def _entry(self, index: int, tokens: list[int], request: Embeddings) -> str:
+        """As JSON already, since writing all the vectors at once would hold up the event loop."""
         self.busy_slots = 1
         try:
-            (vector,) = self._embedder.embed([tokens])
+            (vector,) = self._embedder.embed([tokens], pooling=self._pooling)
+        except PacklaneError as error:
+            raise model_failure(error) from error
         finally:
             self.busy_slots = 0
-        if request.encoding_format == "base64":
-            return base64.b64encode(vector.astype("<f4").tobytes()).decode()
-        return list(vector.tolist())
+        is_packed = request.encoding_format == "base64"
+        values = base64.b64encode(vector.astype("<f4").tobytes()).decode() if is_packed else vector.tolist()
+        return json.dumps({"object": "embedding", "index": index, "embedding": values})

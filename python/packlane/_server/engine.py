@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -20,7 +20,11 @@ _WORTHWHILE_SHARE = 0.1
 class _Slot:
     index: int
     cached: list[int] = field(default_factory=list)
+    cache_scope: Hashable = None
     job: Job | None = None
+
+    def reusable_by(self, job: Job) -> int:
+        return job.sequence.reusable(self.cached) if job.cache_scope == self.cache_scope else 0
 
 
 class Engine:
@@ -79,13 +83,13 @@ class Engine:
     def _seat(self, job: Job, free: list[_Slot]) -> None:
         if job.is_over:
             return
-        reusable = {slot: job.sequence.reusable(slot.cached) for slot in free}
+        reusable = {slot: slot.reusable_by(job) for slot in free}
         slot = max(free, key=reusable.__getitem__)
         if reusable[slot] < _WORTHWHILE_SHARE * len(job.tokens):
             slot = free[0]
         job.cached_tokens = reusable[slot]
         del slot.cached[job.cached_tokens :]
-        slot.job = job
+        slot.job, slot.cache_scope = job, job.cache_scope
         self._slots.remove(slot)
         self._slots.append(slot)
 
@@ -100,7 +104,7 @@ class Engine:
 
     def _copy_longest_prefix(self, slot: _Slot, job: Job) -> None:
         """Only now, not when it is seated, can a job profit from those that came with it."""
-        reusable = {other: job.sequence.reusable(other.cached) for other in self._slots}
+        reusable = {other: other.reusable_by(job) for other in self._slots}
         source = max(reusable, key=reusable.__getitem__)
         if (count := reusable[source]) > len(slot.cached):
             self._model.copy(source.index, slot.index, count)

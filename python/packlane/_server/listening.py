@@ -1,21 +1,26 @@
 """The socket, and uvicorn on it."""
 
+import asyncio
 import ipaddress
 import socket
-from contextlib import closing, suppress
+from contextlib import closing
+from dataclasses import replace
+from types import FrameType
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from .. import _progress
-from .._bundle import Bundle
-from .._embedder import Embedder
 from .._errors import PacklaneError
-from .._model import Model
-from .app import make_app
+from .access import Access
+from .app import App
 from .completions import Completions
 from .embeddings import Embedding
 
-_SHUTDOWN_SECONDS = 3
+STALLED_SECONDS: float = 30
+"""A client that takes this long to send its headers, or to read on, may be dropped."""
+
+_SHUTDOWN_SECONDS = 2
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -27,30 +32,66 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def serve(
-    listener: socket.socket,
-    bundle: Bundle,
-    *,
-    name: str,
-    threads: int | None,
-    device: str | None,
-    api_key: str | None,
-    queue: int,
+    listener: socket.socket, service: Completions | Embedding, *, name: str, access: Access, queue: int
 ) -> None:
     """Runs until SIGINT or SIGTERM."""
-    service: Completions | Embedding
-    if bundle.is_embedding_model:
-        service = Embedding(Embedder(bundle, threads, device), name)
-    else:
-        service = Completions(Model(bundle, threads, device), name)
     host, port, *_ = listener.getsockname()
-    if api_key is None and not ipaddress.ip_address(host).is_loopback:
+    access = replace(access, is_loopback=ipaddress.ip_address(host).is_loopback)
+    if not access.keys and not access.is_loopback:
         _progress.note("note: anyone who can reach this address can use the model; --api-key sets a key")
-    _progress.note(f"Serving {name} at http://{f'[{host}]' if ':' in host else host}:{port}/v1")
-    config = uvicorn.Config(
-        make_app(service, name, api_key, queue),
-        log_level="warning",
-        lifespan="off",
-        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-    )
-    with closing(service), suppress(KeyboardInterrupt):
-        uvicorn.Server(config).run([listener])
+    url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
+    server = Server(App(service, name, access, queue), f"Serving {name} at {url}")
+    with closing(service):
+        server.run([listener])
+
+
+class Server(uvicorn.Server):
+    """Ends its requests with an error when it is stopped, instead of cancelling them."""
+
+    def __init__(self, app: App, greeting: str) -> None:
+        # A header that names another address would let one client pass for another.
+        config = uvicorn.Config(
+            app, http=_Connection, ws="none", lifespan="off", proxy_headers=False, log_level="error"
+        )
+        super().__init__(config)
+        self._app = app
+        self._greeting = greeting
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        _progress.note(self._greeting)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self.should_exit = True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._app.closing.set()
+        asyncio.get_running_loop().call_later(_SHUTDOWN_SECONDS, self._drop_connections)
+        await super().shutdown(sockets)
+
+    def _drop_connections(self) -> None:
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+
+
+class _Connection(H11Protocol):
+    """Drops a client that stalls. uvicorn would keep its socket and its buffers for ever."""
+
+    _watchdog: asyncio.TimerHandle
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._watch(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._watchdog.cancel()
+
+    def _watch(self, earlier: object) -> None:
+        unsent = self.transport.get_write_buffer_size()
+        waits_for_client = unsent > 0 or self.cycle is None or self.cycle.response_complete
+        progress = (self.cycle, unsent, waits_for_client)
+        if waits_for_client and progress == earlier:
+            self.transport.abort()
+        else:
+            self._watchdog = self.loop.call_later(STALLED_SECONDS, self._watch, progress)

@@ -1,13 +1,34 @@
 """The JSON of completions, whole and in chunks."""
 
+import json
 import secrets
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
-from .job import Chances, Job, Piece
+from .._reply_text import TextToken
+from .._tokenizer import Tokenizer
+from .job import Job, Piece
 
 Json = dict[str, Any]
+
+# JSON has no infinity, and OpenAI's API gives this for a token that cannot come.
+_LOWEST_LOGPROB = -9999.0
+
+
+def event(value: Json) -> str:
+    return f"data: {json.dumps(value)}\n\n"
+
+
+def usage_of(jobs: Sequence[Job]) -> Json:
+    prompt, completion = sum(job.prompt_tokens for job in jobs), sum(job.generated_tokens for job in jobs)
+    return {
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "total_tokens": prompt + completion,
+        "prompt_tokens_details": {"cached_tokens": sum(job.cached_tokens for job in jobs)},
+    }
 
 
 class Replies(ABC):
@@ -15,88 +36,91 @@ class Replies(ABC):
     whole_object: str
     chunk_object: str
 
-    def __init__(self, model_name: str, job: Job) -> None:
-        self._job = job
+    def __init__(self, model_name: str, tokenizer: Tokenizer, with_logprobs: bool) -> None:
+        self._tokenizer = tokenizer
+        self._with_logprobs = with_logprobs
         self._head = {
             "id": f"{self.id_prefix}-{secrets.token_hex(12)}",
             "created": int(time.time()),
             "model": model_name,
         }
-        self._is_first = True
-        self._characters = 0
+        self._started: set[int] = set()
 
-    def whole(self, pieces: list[Piece]) -> Json:
-        chances = [one for piece in pieces for one in piece.chances]
-        joined = Piece("".join(piece.text for piece in pieces), chances, pieces[-1].finish_reason)
-        choices = [self._choice(joined, is_whole=True)]
-        return {**self._head, "object": self.whole_object, "choices": choices, "usage": self._usage()}
+    def whole(self, pieces_by_choice: Sequence[list[Piece]], usage: Json) -> Json:
+        choices = []
+        for index, pieces in enumerate(pieces_by_choice):
+            tokens = [token for piece in pieces for token in piece.tokens]
+            joined = Piece("".join(piece.text for piece in pieces), tokens, pieces[-1].finish_reason)
+            choices.append(self._choice(index, joined, is_whole=True))
+        return {**self._head, "object": self.whole_object, "choices": choices, "usage": usage}
 
-    def chunk(self, piece: Piece) -> Json:
-        return {**self._head, "object": self.chunk_object, "choices": [self._choice(piece, is_whole=False)]}
-
-    def usage_chunk(self) -> Json:
-        return {**self._head, "object": self.chunk_object, "choices": [], "usage": self._usage()}
-
-    @abstractmethod
-    def _text(self, text: str, is_whole: bool) -> Json: ...
-
-    @abstractmethod
-    def _logprobs(self, chances: list[Chances]) -> Json: ...
-
-    def _choice(self, piece: Piece, *, is_whole: bool) -> Json:
-        logprobs = None if self._job.alternatives is None else self._logprobs(piece.chances)
-        text = self._text(piece.text, is_whole)
-        self._is_first = False
-        return {"index": 0, **text, "logprobs": logprobs, "finish_reason": piece.finish_reason}
-
-    def _usage(self) -> Json:
-        job = self._job
+    def chunk(self, index: int, piece: Piece) -> Json:
         return {
-            "prompt_tokens": job.prompt_tokens,
-            "completion_tokens": job.generated_tokens,
-            "total_tokens": job.prompt_tokens + job.generated_tokens,
-            "prompt_tokens_details": {"cached_tokens": job.cached_tokens},
+            **self._head,
+            "object": self.chunk_object,
+            "choices": [self._choice(index, piece, is_whole=False)],
         }
 
-    def _spelling(self, token: int) -> str:
-        return self._job.tokenizer.bytes_of(token).decode(errors="backslashreplace")
+    def usage_chunk(self, usage: Json) -> Json:
+        return {**self._head, "object": self.chunk_object, "choices": [], "usage": usage}
+
+    @abstractmethod
+    def _text(self, text: str, *, is_whole: bool, is_first: bool) -> Json: ...
+
+    @abstractmethod
+    def _logprobs(self, tokens: list[TextToken]) -> Json: ...
+
+    def _choice(self, index: int, piece: Piece, *, is_whole: bool) -> Json:
+        text = self._text(piece.text, is_whole=is_whole, is_first=index not in self._started)
+        self._started.add(index)
+        logprobs = self._logprobs(piece.tokens) if self._with_logprobs else None
+        return {"index": index, **text, "logprobs": logprobs, "finish_reason": piece.finish_reason}
+
+    def _entries(self, chosen: TextToken) -> list[Json]:
+        """The chosen token, and then the likeliest. A control token has its spelling, and no bytes."""
+        entries = []
+        for token, logprob in chosen.logprobs:
+            own = self._tokenizer.bytes_of(token)
+            printed = chosen.printed if token == chosen.id else own
+            name = printed.decode(errors="backslashreplace") if own else self._tokenizer.spelling(token)
+            entries.append({"token": name, "logprob": max(logprob, _LOWEST_LOGPROB), "bytes": list(printed)})
+        return entries
 
 
 class ChatReplies(Replies):
     id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def _text(self, text: str, is_whole: bool) -> Json:
-        role = {"role": "assistant"} if self._is_first else {}
+    def _text(self, text: str, *, is_whole: bool, is_first: bool) -> Json:
+        role = {"role": "assistant"} if is_first else {}
         return {"message" if is_whole else "delta": {**role, "content": text}}
 
-    def _logprobs(self, chances: list[Chances]) -> Json:
+    def _logprobs(self, tokens: list[TextToken]) -> Json:
         return {
             "content": [
-                {**self._entry(*chosen), "top_logprobs": [self._entry(*one) for one in likeliest]}
-                for chosen, *likeliest in chances
+                {**chosen, "top_logprobs": likeliest} for chosen, *likeliest in map(self._entries, tokens)
             ]
         }
-
-    def _entry(self, token: int, logprob: float) -> Json:
-        spelled = list(self._job.tokenizer.bytes_of(token))
-        return {"token": self._spelling(token), "logprob": logprob, "bytes": spelled}
 
 
 class TextReplies(Replies):
     id_prefix, whole_object, chunk_object = "cmpl", "text_completion", "text_completion"
 
-    def _text(self, text: str, is_whole: bool) -> Json:
+    def _text(self, text: str, *, is_whole: bool, is_first: bool) -> Json:
         return {"text": text}
 
-    def _logprobs(self, chances: list[Chances]) -> Json:
-        offsets = []
-        for (token, _), *_ in chances:
-            offsets.append(self._characters)
-            # A character starts at each byte that is no continuation byte.
-            self._characters += sum(byte >> 6 != 2 for byte in self._job.tokenizer.bytes_of(token))
+    def _logprobs(self, tokens: list[TextToken]) -> Json:
+        rows = list(map(self._entries, tokens))
         return {
-            "tokens": [self._spelling(one[0][0]) for one in chances],
-            "token_logprobs": [one[0][1] for one in chances],
-            "top_logprobs": [{self._spelling(token): logprob for token, logprob in one} for one in chances],
-            "text_offset": offsets,
+            "tokens": [row[0]["token"] for row in rows],
+            "token_logprobs": [row[0]["logprob"] for row in rows],
+            "top_logprobs": list(map(_by_spelling, rows)),
+            "text_offset": [token.offset for token in tokens],
         }
+
+
+def _by_spelling(entries: list[Json]) -> dict[str, float]:
+    """Of two tokens that print alike, such as a piece and a byte, the first is kept."""
+    logprobs: dict[str, float] = {}
+    for entry in entries:
+        logprobs.setdefault(entry["token"], entry["logprob"])
+    return logprobs

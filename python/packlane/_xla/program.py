@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from .._errors import PacklaneError
+from .._mapped import MappedPart
 from .module import Argument, Function, Module
 
 _AXIS = "shard"
@@ -31,7 +32,8 @@ class Program:
         arguments = [argument for function in module.functions.values() for argument in function.arguments]
         self._states = {argument.state: argument for argument in arguments if argument.state}
         weights = {argument.weight: argument for argument in arguments if argument.weight}
-        stored = _stored_bytes(archive)
+        self._archive = MappedPart(archive)
+        stored = _stored_bytes(self._archive)
         self.weights = {name: self._placed(stored[name], argument) for name, argument in weights.items()}
         self.functions = {name: self._jitted(function) for name, function in module.functions.items()}
 
@@ -86,9 +88,9 @@ def _chosen_devices(shards: int, devices: Sequence[Any] | None) -> Sequence[Any]
     return list(jax.devices()[:shards])
 
 
-def _stored_bytes(archive: Path) -> dict[str, np.ndarray]:
+def _stored_bytes(archive: MappedPart) -> dict[str, np.ndarray]:
     """Views of the mapped file, which a CPU device uses without a copy."""
     index = iree.runtime.ParameterIndex()
-    index.load(str(archive), format="irpa")
-    whole = np.asarray(np.memmap(archive, mode="r"))
+    index.load_from_file_handle(iree.runtime.FileHandle.wrap_memory(archive.bytes), "irpa")
+    whole = np.frombuffer(archive.bytes, np.uint8)
     return {name: whole[entry.file_storage[1] :][: entry.length] for name, entry in index.items()}

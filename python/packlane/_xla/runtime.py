@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._errors import PacklaneError
 from .._iree_devices import check_threads
+from .._machine import cpu_quota
 from .module import Module
 from .program import Program
 
@@ -37,7 +38,9 @@ class XlaRuntime:
             if self._module.shards > 1 and jax.process_count() > 1:
                 _check_that_processes_agree(padded)
             outputs, self._cache = self._program.functions[name](self._program.weights, self._cache, *padded)
-            return [np.array(output) for output in outputs]
+            results = [np.array(output) for output in outputs]
+        self._program._archive.require_unchanged()
+        return results
 
     @contextmanager
     def _explaining_xla_errors(self) -> Iterator[None]:
@@ -49,12 +52,17 @@ class XlaRuntime:
 
 def _start_jax(shards: int, threads: int | None) -> None:
     """JAX reads these settings when it first starts. A program that has started it keeps its own."""
-    if threads:
+    if threads := threads or cpu_quota():
         os.environ["PJRT_NPROC"] = str(threads)
     if "PACKLANE_PROCESS" in os.environ and not jax.distributed.is_initialized():
         index, count = _place_among_processes(os.environ["PACKLANE_PROCESS"])
+        # Left to itself, JAX listens on every interface.
+        address = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS") or os.environ["JAX_COORDINATOR_ADDRESS"]
         jax.distributed.initialize(
-            num_processes=count, process_id=index, cluster_detection_method="deactivate"
+            num_processes=count,
+            process_id=index,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=address,
         )
     if shards > 1 and not jax.distributed.is_initialized() and "JAX_NUM_CPU_DEVICES" not in os.environ:
         with suppress(RuntimeError):
