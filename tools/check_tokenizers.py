@@ -17,6 +17,7 @@ import gguf
 from packlane import _core, _pretokenizers
 from packlane._errors import PacklaneError
 from packlane._files import whole_file
+from packlane._token_table import _ALSO_TEXT
 from packlane._tokenizer import Tokenizer
 from packlane._vocabulary import build_tokenizer
 from tools import llama_cpp
@@ -79,18 +80,25 @@ def _differences(ours: Tokenizer, theirs: LlamaTokenizer, texts: list[str]) -> l
 
 def _check_file(path: Path, count: int) -> list[str]:
     metadata = _core.GgufFile(path).metadata()
-    ours = Tokenizer(*build_tokenizer(metadata, str(path)))
+    ours = Tokenizer(*build_tokenizer(metadata, str(path), metadata.get("tokenizer.ggml.pre", "default")))
     tokens, types = metadata["tokenizer.ggml.tokens"], metadata["tokenizer.ggml.token_type"]
     added = (gguf.TokenType.CONTROL, gguf.TokenType.USER_DEFINED, gguf.TokenType.UNKNOWN)
-    parts = [text for text, kind in zip(tokens, types, strict=True) if kind in added][:100]
+    # llama.cpp takes a word such as </s> for a control token, whatever type the file gives it.
+    retyped = {
+        t for t, kind in zip(tokens, types, strict=True) if kind != added[0] and _ALSO_TEXT.fullmatch(t)
+    }
+    parts = [text for text, kind in zip(tokens, types, strict=True) if kind in added and text not in retyped][
+        :100
+    ]
     with closing(LlamaTokenizer(path)) as theirs:
         printed = [theirs.printed(token).decode(errors="replace") for token in range(theirs.size)]
-        parts += printed[:: len(printed) // 500 + 1]
+        parts += [text for text in printed[:: len(printed) // 500 + 1] if text not in retyped]
         found = _differences(ours, theirs, awkward_texts(count, parts, left_out(metadata)))
     if metadata["tokenizer.ggml.model"] != "bert":  # It never generates.
         for token, expected in enumerate(printed):
             # llama.cpp prints a complaint for a token that is spelled outside the byte alphabet.
-            if (text := "".join(ours.stream([], [token]))) != expected and "[UNK_BYTE_" not in expected:
+            text = "".join(ours.stream([], [token]))
+            if text != expected and "[UNK_BYTE_" not in expected and text not in retyped:
                 found.append(f"token {token} prints {text!a}, not {expected!a}")
     return found
 

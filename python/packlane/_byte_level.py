@@ -7,7 +7,7 @@ from ._merges import Merge, usable_merges
 from ._token_table import PREPEND_SCHEME_KEY, Scheme, TokenTable, TokenType
 
 NFC_KEY = "tokenizer.ggml.normalizer.nfc"
-PRE_KEY = "tokenizer.ggml.pre"
+_PRE = "tokenizer.ggml.pre"
 _MERGES = "tokenizer.ggml.merges"
 
 _OUTSIDE_THE_ALPHABET = re.compile("[^!-~\xa1-\xac\xae-\u0143]")
@@ -53,8 +53,10 @@ def byte_level_bpe(table: TokenTable) -> Scheme:
 
 
 def _choose_pre_tokenizer(table: TokenTable) -> _pretokenizers.PreTokenizer:
+    if table.pre_tokenizer:
+        return _pretokenizers.find_pre_tokenizer(table.pre_tokenizer)
     metadata = table.metadata
-    name = metadata.get(PRE_KEY, str, "")
+    name = metadata.get(_PRE, str, "")
     # Converters that did not know a vocabulary have written "default" for it.
     if name in ("", "default"):
         name = _pretokenizers.recognise(table.ids, metadata.get("general.architecture", str, "")) or name
@@ -63,7 +65,7 @@ def _choose_pre_tokenizer(table: TokenTable) -> _pretokenizers.PreTokenizer:
             f"= {name!r} is not supported" if name else "is missing, and the vocabulary is not a known one"
         )
         choices = ", ".join(_pretokenizers.BY_NAME)
-        raise metadata.error(PRE_KEY, f"{problem}; name its splitter with --pre-tokenizer ({choices})")
+        raise metadata.error(_PRE, f"{problem}; name its splitter with --pre-tokenizer ({choices})")
     return _pretokenizers.BY_NAME[name]
 
 

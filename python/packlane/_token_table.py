@@ -89,7 +89,9 @@ class Scheme:
 
 
 class TokenTable:
-    def __init__(self, metadata: Fields) -> None:
+    def __init__(self, metadata: Fields, pre_tokenizer: str | None = None) -> None:
+        """`pre_tokenizer` is the user's choice, which takes the place of the file's."""
+        self.pre_tokenizer = pre_tokenizer
         self.metadata = metadata
         self.tokens = list(metadata.list_of(TOKENS_KEY, str))
         if not self.tokens:

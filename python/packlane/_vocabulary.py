@@ -6,7 +6,7 @@ from typing import Any
 
 import tokenizers
 
-from ._byte_level import PRE_KEY, byte_level_bpe
+from ._byte_level import byte_level_bpe
 from ._fields import Fields
 from ._sampling import stated_sampling
 from ._sentencepiece import sentencepiece
@@ -37,12 +37,12 @@ def build_tokenizer(
     metadata: Mapping[str, Any], source: str, pre_tokenizer: str | None = None
 ) -> tuple[str, TextSettings]:
     """The text of tokenizer.json, and what that file cannot hold. `source` names the model in errors."""
-    fields = Fields({**metadata, PRE_KEY: pre_tokenizer.lower()} if pre_tokenizer else metadata, source)
+    fields = Fields(metadata, source)
     model = fields.get(_MODEL, str)
     if model not in _SCHEMES:
         raise fields.error(_MODEL, f"= {model!r} is not supported ({', '.join(_SCHEMES)} are)")
     fields.require_neutral({"tokenizer.ggml.suppress_tokens": []})
-    table = TokenTable(fields)
+    table = TokenTable(fields, pre_tokenizer)
     scheme = _SCHEMES[model](table)
     settings = _text_settings(table, scheme)
     spec = {"version": "2.0", "added_tokens": _added_tokens(table), **scheme.stages}

@@ -79,6 +79,7 @@ std::vector<std::string> summarize(const std::vector<Expansion>& expansions) {
     by_cause[{expansion.reason, expansion.encoding}].push_back(expansion);
   }
   std::vector<std::string> lines;
+  lines.reserve(by_cause.size());
   for (const auto& [cause, alike] : by_cause) {
     lines.push_back(to_string(alike[0]) +
                     (alike.size() > 1 ? text(" (and ", alike.size() - 1, " more such)") : ""));

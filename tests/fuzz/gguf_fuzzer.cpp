@@ -103,7 +103,7 @@ void use_model(const GgufFile& file, Job job, Choices& choices,
   const bool is_small = bytes <= kSmallModelBytes;
   const CompileOptions options = chosen_options(choices, is_small);
   if (job == Job::kLoad) {
-    const ModelProgram program(file, options, ModelProgram::Weights::kAsStored);
+    const ModelProgram program(file, options, ModelProgram::Weights::kUnread);
     return;
   }
   if (job == Job::kPlan) {
