@@ -17,7 +17,7 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 set(PACKLANE_WARNINGS -Wall -Wextra -Wno-missing-field-initializers)
 set(PACKLANE_GENERATED ${PROJECT_BINARY_DIR}/generated)
 set(PACKLANE_LAYERS
-    base encoding tensor formats memory gguf models trace graph passes hlo irpa generate pipeline)
+    base encoding tensor ops formats memory gguf models trace graph passes hlo irpa backends runtime pipeline)
 set(PACKLANE_SANITIZERS -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
     -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
 
@@ -63,7 +63,7 @@ if(PACKLANE_TESTS)
   enable_testing()
   include(cmake/sanitized.cmake)
   add_subdirectory(tests/cpp)
-  add_subdirectory(tools/bench_kernels)
+  add_subdirectory(tools/bench/kernels)
 endif()
 
 if(PACKLANE_FUZZ)

@@ -103,19 +103,19 @@ demo: setup ## Download, compile and run a small chat model
 	@"$(BIN)/python" -m tools.demo
 
 bench: programs ## Measure speed beside llama.cpp; ARGS passes options
-	@"$(BIN)/python" -m tools.bench $(ARGS)
+	@"$(BIN)/python" -m tools.bench.speed $(ARGS)
 
 bench-kernels: programs ## Measure each encoding's kernels beside the machine's limits; ARGS passes options
-	@$(BUILD)/tools/bench_kernels/bench_kernels $(ARGS)
+	@$(BUILD)/tools/bench/kernels/bench_kernels $(ARGS)
 
 bench-server: setup ## Measure the server's throughput and memory
-	@"$(BIN)/python" -m tools.bench_server $(ARGS)
+	@"$(BIN)/python" -m tools.bench.server $(ARGS)
 
 bench-cache: setup ## Measure the KV cache types beside llama.cpp's; ARGS passes options
-	@"$(BIN)/python" -m tools.bench_cache $(ARGS)
+	@"$(BIN)/python" -m tools.bench.cache $(ARGS)
 
 accuracy: setup ## Measure accuracy beside llama.cpp; ARGS passes options
-	@"$(BIN)/python" -m tools.accuracy $(ARGS)
+	@"$(BIN)/python" -m tools.bench.accuracy $(ARGS)
 
 wheel: $(VENV)/tools-installed ## Build a wheel in dist/
 	"$(BIN)/python" -m build --wheel --no-isolation

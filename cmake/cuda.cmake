@@ -4,7 +4,7 @@
 
 # Those whose unpack step needs no table.
 set(PACKLANE_CUDA_FORMATS q8_0 q4_0 q4_1 q5_0 q5_1 q2_k q3_k q4_k q5_k q6_k)
-# As in src/kernels/cuda_abi.h.
+# As in src/kernels/abi/cuda.h.
 set(cuda_architecture sm_80)
 set(cuda_folder ${PACKLANE_GENERATED}/${cuda_architecture})
 

@@ -9,7 +9,7 @@ foreach(object IN LISTS OBJECTS)
   string(REGEX REPLACE "(..)" "\\\\x\\1" escaped "${hex}")
   string(APPEND entries "      {\"${instruction_set}\", \"${name}\", {\"${escaped}\", ${size}}},\n")
 endforeach()
-file(WRITE ${OUTPUT} "#include \"kernels/objects.h\"
+file(WRITE ${OUTPUT} "#include \"kernels/abi/objects.h\"
 
 std::vector<packlane::kernels::Object> packlane::kernels::embedded_objects() {
   return {

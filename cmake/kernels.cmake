@@ -8,7 +8,7 @@ set(PACKLANE_KERNEL_FLAGS
     -std=c++20 -O3 -fPIC -ffreestanding -ffp-contract=off
     -fno-exceptions -fno-rtti -fno-stack-protector -fno-asynchronous-unwind-tables
     -fvisibility=hidden -U_FORTIFY_SOURCE -I${PROJECT_SOURCE_DIR}/src)
-# src/passes/cpu_targets.cpp has a target for each.
+# src/backends/cpu/targets.cpp has a target for each.
 set(flags_avx2 -march=x86-64-v3 -mtune=haswell)
 set(flags_avx_vnni ${flags_avx2} -mavxvnni)
 set(flags_avx512_vnni -march=x86-64-v4 -mtune=icelake-server -mavx512vnni -mavx512vbmi)
@@ -31,11 +31,11 @@ set(PACKLANE_KERNEL_SOURCES "")
 set(PACKLANE_KERNEL_OBJECTS ${PACKLANE_CUDA_OBJECTS})
 
 if(PACKLANE_INSTRUCTION_SETS)
-  file(GLOB PACKLANE_KERNEL_SOURCES CONFIGURE_DEPENDS src/kernels/*.cpp)
+  file(GLOB_RECURSE PACKLANE_KERNEL_SOURCES CONFIGURE_DEPENDS src/kernels/*.cpp)
   file(GLOB unpack_steps CONFIGURE_DEPENDS src/kernels/formats/*.h)
   foreach(format IN LISTS PACKLANE_FORMATS)
     if(${PROJECT_SOURCE_DIR}/src/kernels/formats/${format}.h IN_LIST unpack_steps)
-      configure_file(src/kernels/format_entries.cpp.in ${PACKLANE_GENERATED}/${format}.cpp @ONLY)
+      configure_file(src/kernels/matmul/format_entries.cpp.in ${PACKLANE_GENERATED}/${format}.cpp @ONLY)
       list(APPEND PACKLANE_KERNEL_SOURCES ${PACKLANE_GENERATED}/${format}.cpp)
     endif()
   endforeach()

@@ -1,7 +1,7 @@
 # Compiles the named folders of src/ into `target`.
 function(packlane_add_layers target)
   foreach(layer IN LISTS ARGN)
-    file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${layer}/*.cpp)
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${layer}/*.cpp)
     target_sources(${target} PRIVATE ${sources})
     # Compiling a layer as one unit parses the standard headers once.
     set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${layer})

@@ -16,7 +16,7 @@ function(packlane_sanitize target level)
 endfunction()
 
 # Optimizing instrumented code takes long, and pays only where the loops over elements are.
-set(hot_layers encoding tensor)
+set(hot_layers encoding tensor ops)
 set(cold_layers ${PACKLANE_LAYERS})
 list(REMOVE_ITEM cold_layers ${hot_layers})
 

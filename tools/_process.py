@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from packlane import _progress
 from packlane._errors import PacklaneError
+from packlane._system import progress
 
 Command = Sequence[str | int | Path]
 
@@ -40,7 +40,7 @@ def output_of(command: Command, *, stdin: str = "", environment: Mapping[str, st
 
 
 def run_tool(main: Callable[[], None]) -> NoReturn:
-    _progress.enable()
+    progress.enable()
     try:
         main()
     except (PacklaneError, OSError) as error:

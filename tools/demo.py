@@ -6,7 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from packlane import _hub, _progress
+from packlane import _hub
+from packlane._system import progress
 from tools._process import PACKLANE, run_tool
 from tools.generated_models import GeneratedModel, write_model
 
@@ -15,7 +16,7 @@ _PROMPT = "What is the capital of France, and what is it known for?"
 
 
 def _show_and_run(*arguments: str) -> None:
-    _progress.note(f"\n$ packlane {shlex.join(arguments)}")
+    progress.note(f"\n$ packlane {shlex.join(arguments)}")
     if status := subprocess.run([*PACKLANE, *arguments], check=False).returncode:
         sys.exit(status)
 
@@ -24,7 +25,7 @@ def main() -> None:
     try:
         _hub.fetch_model(_MODEL)
     except _hub.HubUnreachable as error:
-        _progress.note(
+        progress.note(
             f"{error}\nWithout a network, the demo compiles and verifies a generated model instead."
         )
         with tempfile.TemporaryDirectory() as folder:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import packlane
-from tools.make_fixtures import Fixture, load_fixture
+from tools.oracle.make_fixtures import Fixture, load_fixture
 
 CASES = ("q4_k_mixed_qkv", "q6_k_every_type")
 # qemu's name for a CPU, and the features that the `host` target must choose on it.

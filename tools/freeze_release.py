@@ -19,8 +19,8 @@ import typer.main
 import packlane
 from packlane._cli.commands import app
 from tools._process import run_tool
-from tools.embedding_fixtures import write_bert
 from tools.generated_models import GeneratedModel, write_model
+from tools.oracle.embedding_fixtures import write_bert
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDER = ROOT / "tests" / "fixtures" / "releases"

@@ -17,10 +17,10 @@ import numpy as np
 from packlane import _core
 from packlane._errors import PacklaneError
 from tools._process import run_tool
-from tools.embedding_fixtures import write_bert
-from tools.family_cases import FAMILY_CASES
 from tools.generated_models import GeneratedModel, write_model
-from tools.make_fixtures import TYPE_CASES
+from tools.oracle.embedding_fixtures import write_bert
+from tools.oracle.family_cases import FAMILY_CASES
+from tools.oracle.make_fixtures import TYPE_CASES
 
 # The four bytes with which a GGUF input picks its job and options.
 _COMPILE, _LOAD = b"\0\0\0\0", b"\0\0\0\1"

@@ -15,12 +15,12 @@ from typing import Literal
 import gguf
 import numpy as np
 
-from packlane import _progress
 from packlane._errors import PacklaneError
-from packlane._files import whole_file
+from packlane._system import progress
+from packlane._system.files import whole_file
 from tools import tiny_vocabulary
 from tools._process import run_tool
-from tools.ggml_types import declare_tensor, dequantize
+from tools.oracle.ggml_types import declare_tensor, dequantize
 from tools.random_tensors import TYPE_NAMES, Bytes, RandomStream, random_matrix, row_bytes
 
 # Output deviations for an input of deviation 1. They keep attention far from uniform and the logits
@@ -138,7 +138,7 @@ def write_model(
     _check_type_patterns(model, tensors)
     digest = hashlib.sha256()
     with (
-        _progress.step(f"Generating {path.name}") as report,
+        progress.step(f"Generating {path.name}") as report,
         whole_file(path) as draft,
         closing(gguf.GGUFWriter(draft, model.architecture)) as writer,
     ):

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-OUR_FILES = "/(include/packlane|src/[a-z_]+|tests/cpp|tests/fuzz|tools/bench_kernels|examples)/"
+OUR_FILES = "/(include/packlane|src/[a-z_]+|tests/support|tests/cpp|tests/fuzz|tools/bench/kernels|examples)/"
 KERNEL_FLAGS = ["-std=c++20", "-march=x86-64-v3", "-ffreestanding", f"-I{ROOT / 'src'}"]
 AVX512_FLAGS = [*KERNEL_FLAGS, "-march=x86-64-v4", "-mavx512vnni", "-mavx512vbmi"]
 
@@ -42,13 +42,17 @@ def units_of(build: Path) -> list[Unit]:
     commands = json.loads((build / "compile_commands.json").read_text())
     compiled = [Unit(Path(entry["file"]), parsing_flags(entry["command"])) for entry in commands]
     units = [unit for unit in compiled if unit.source.parent.name == "Unity"]
-    units += [unit for unit in compiled if unit.source.parent.name in ("cpp", "bench_kernels")]
+    units += [
+        unit
+        for unit in compiled
+        if unit.source.match("*_test.cpp") or unit.source.parent.name in ("support", "kernels")
+    ]
 
     kernels = [
         build / "generated" / f"{header.stem}.cpp" for header in sorted(ROOT.glob("src/kernels/formats/*.h"))
     ]
     if all(source.exists() for source in kernels):
-        kernels += sorted(ROOT.glob("src/kernels/*.cpp"))
+        kernels += sorted(ROOT.glob("src/kernels/**/*.cpp"))
         units.append(joined(build / "lint" / "kernels.cpp", kernels, KERNEL_FLAGS))
         # Between them these two reach the code that only AVX-512 has.
         wide = [source for source in kernels if source.stem in ("iq4_xs", "iq2_xs")]

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packlane._errors import PacklaneError
-from tools.ggml_types import TYPES, dequantize
+from tools.oracle.ggml_types import TYPES, dequantize
 
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float64]

@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from tools.make_fixtures import FIXTURE_FOLDER
+from tools.oracle.make_fixtures import FIXTURE_FOLDER
 from tools.random_tensors import RandomStream
 
 CONVERSION_FIXTURE = FIXTURE_FOLDER / "conversions.json"

@@ -9,11 +9,11 @@ import importlib
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._api import compile, load, load_embedder
-    from ._embedder import Embedder
+    from ._bundle.options import CompileOptions
     from ._errors import PacklaneError
-    from ._model import Model, Reply
-    from ._options import CompileOptions
-    from ._sampling import Sampling
+    from ._runtime.embedder import Embedder
+    from ._runtime.model import Model, Reply
+    from ._runtime.sampling import Sampling
 
 __all__ = [
     "CompileOptions",

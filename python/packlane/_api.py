@@ -4,15 +4,15 @@ from pathlib import Path
 from typing import Any, Literal, Unpack
 
 from . import _core
-from ._bundle import Bundle
-from ._cache import cached_bundle
-from ._chat_formats import template_source
-from ._devices import device_for, parse_device
-from ._embedder import Embedder
+from ._bundle.bundle import Bundle
+from ._bundle.cache import cached_bundle
+from ._bundle.options import CompileOptions, RuntimeName, core_options, options_for_runtime, settled
 from ._errors import PacklaneError
-from ._model import Model, Reply
-from ._options import CompileOptions, RuntimeName, core_options, options_for_runtime, settled
-from ._sampling import Sampling
+from ._runtime.devices import device_for, parse_device
+from ._runtime.embedder import Embedder
+from ._runtime.model import Model, Reply
+from ._runtime.sampling import Sampling
+from ._text.chat_formats import template_source
 
 __all__ = [
     "CompileOptions",
@@ -35,7 +35,7 @@ def compile(
     **options: Unpack[CompileOptions],
 ) -> Path:
     """Compiles a GGUF file to a bundle in the folder `output`, and returns that folder."""
-    from ._compiler import compile_bundle
+    from ._bundle.compiler import compile_bundle
 
     if emit not in ("mlir", "vmfb"):
         raise PacklaneError(f"emit must be mlir or vmfb, not {emit!r}")

@@ -5,7 +5,7 @@ from typing import Any, Literal, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _options
+from ._bundle import options
 
 class GgufFile:
     paths: list[Path]
@@ -88,7 +88,7 @@ class TextScore:
     ) -> None: ...
 
 class CompileOptions:
-    def __init__(self, **options: Unpack[_options.CompileOptions]) -> None: ...
+    def __init__(self, **options: Unpack[options.CompileOptions]) -> None: ...
 
 class Module:
     iree_flags: list[str]

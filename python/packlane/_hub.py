@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
-from ._cache_entries import CONVERTED_SUFFIX, MODELS, read_record
-from ._checksums import NOTE_SUFFIX, checksum
+from ._bundle.cache_entries import CONVERTED_SUFFIX, MODELS, read_record
+from ._bundle.checksums import NOTE_SUFFIX, checksum
 from ._errors import PacklaneError
-from ._files import cache_folder, can_create_in, whole_file
-from ._progress import note
+from ._system.files import cache_folder, can_create_in, whole_file
+from ._system.progress import note
 
 _REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _QUANT = re.compile(r"\w[\w.-]*", re.ASCII)
@@ -105,7 +105,7 @@ class _Repository:
         """From the index of a checkpoint's shards, or the header of its one file if the hub gives that."""
         from huggingface_hub import parse_safetensors_file_metadata
 
-        from ._fields import Fields
+        from ._system.fields import Fields
 
         if entry.endswith(".json"):
             return list(Fields.from_json(folder / entry).table("weight_map").values)
@@ -228,7 +228,7 @@ def _commit_of(downloaded: Path, file: str) -> str:
 def _download_checkpoint(repository: _Repository) -> Path:
     from ._convert import check_convertible, family_of
     from ._convert.checkpoint import INDEX, weight_files
-    from ._fields import Fields
+    from ._system.fields import Fields
 
     entry = next((file for file in _CHECKPOINT_ENTRIES if file in repository.files), None)
     if entry is None:

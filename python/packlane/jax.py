@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ._bundle import ARCHIVE, MLIR, Bundle
+from ._bundle.bundle import ARCHIVE, MLIR, Bundle
 from ._xla.module import Module
 from ._xla.program import Program
 

@@ -1,6 +1,6 @@
 #include "bindings/bindings.h"
 #include "packlane/tensor/format.h"
-#include "passes/tuned_support.h"
+#include "backends/cpu/tuned_support.h"
 
 namespace packlane::bindings {
 namespace {

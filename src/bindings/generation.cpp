@@ -3,9 +3,9 @@
 
 #include "base/text.h"
 #include "bindings/bindings.h"
-#include "generate/generator.h"
-#include "generate/perplexity.h"
-#include "generate/prediction.h"
+#include "runtime/generator.h"
+#include "runtime/perplexity.h"
+#include "runtime/prediction.h"
 
 namespace packlane::bindings {
 namespace {

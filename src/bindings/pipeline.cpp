@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "bindings/bindings.h"
 #include "graph/drawing.h"
-#include "passes/host.h"
+#include "backends/cpu/host.h"
 #include "pipeline/eager.h"
 #include "pipeline/plan.h"
 #include "pipeline/verify.h"

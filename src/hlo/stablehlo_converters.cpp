@@ -9,7 +9,7 @@
 #include "hlo/mlir_text.h"
 #include "hlo/module_writer.h"
 #include "packlane/tensor/ops.h"
-#include "tensor/experts.h"
+#include "ops/nn/experts.h"
 #include "tensor/recorder.h"
 
 namespace packlane {

@@ -1,7 +1,7 @@
 // What all kernels share: how work is divided, and the last step of a product.
 #pragma once
 
-#include "kernels/simd.h"
+#include "kernels/simd/simd.h"
 
 namespace packlane::kernels {
 

@@ -4,10 +4,10 @@
 #include <optional>
 #include <vector>
 
-#include "models/blocks.h"
-#include "models/experts.h"
+#include "models/blocks/blocks.h"
+#include "models/blocks/experts.h"
 #include "models/keys.h"
-#include "models/rope.h"
+#include "models/blocks/rope.h"
 
 namespace packlane::models {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "models/blocks.h"
+#include "models/blocks/blocks.h"
 #include "models/model.h"
 
 namespace packlane {

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "base/text.h"
-#include "models/families.h"
+#include "models/families/families.h"
 #include "models/transformer.h"
 #include "models/unread_keys.h"
 

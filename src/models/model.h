@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "packlane/base/metadata.h"
-#include "tensor/decoder_ops.h"
+#include "ops/nn/decoder_ops.h"
 
 namespace packlane {
 

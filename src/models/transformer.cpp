@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "packlane/tensor/layers.h"
-#include "tensor/slots.h"
+#include "ops/nn/slots.h"
 
 namespace packlane::models {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "tensor/builtin_ops.h"
-#include "tensor/decoder_ops.h"
+#include "ops/nn/decoder_ops.h"
 
 namespace packlane {
 namespace {

@@ -1,8 +1,8 @@
 #include "passes/expert_fusion.h"
 
 #include "tensor/builtin_ops.h"
-#include "tensor/experts.h"
-#include "tensor/fused_linear.h"
+#include "ops/nn/experts.h"
+#include "ops/nn/fused_linear.h"
 
 namespace packlane {
 namespace {

@@ -1,7 +1,7 @@
 #include "packlane/passes/passes.h"
-#include "passes/tuned_support.h"
+#include "backends/cpu/tuned_support.h"
 #include "tensor/builtin_ops.h"
-#include "tensor/decoder_ops.h"
+#include "ops/nn/decoder_ops.h"
 
 namespace packlane {
 namespace {

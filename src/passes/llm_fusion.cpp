@@ -5,14 +5,14 @@
 #include <map>
 #include <tuple>
 
-#include "kernels/abi.h"
+#include "kernels/abi/abi.h"
 #include "packlane/passes/passes.h"
 #include "passes/attention_fusion.h"
 #include "passes/expert_fusion.h"
 #include "passes/padding.h"
 #include "tensor/builtin_ops.h"
-#include "tensor/decoder_ops.h"
-#include "tensor/fused_linear.h"
+#include "ops/nn/decoder_ops.h"
+#include "ops/nn/fused_linear.h"
 
 namespace packlane {
 namespace {

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "tensor/builtin_ops.h"
-#include "tensor/decoder_ops.h"
-#include "tensor/fused_linear.h"
+#include "ops/nn/decoder_ops.h"
+#include "ops/nn/fused_linear.h"
 
 namespace packlane {
 namespace {

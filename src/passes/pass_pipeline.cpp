@@ -2,13 +2,13 @@
 
 #include "base/text.h"
 #include "packlane/passes/passes.h"
-#include "passes/cuda_support.h"
+#include "backends/gpu/cuda_support.h"
 #include "passes/packed_operands.h"
-#include "passes/tuned_support.h"
+#include "backends/cpu/tuned_support.h"
 #include "tensor/builtin_ops.h"
-#include "tensor/experts.h"
-#include "tensor/fused_linear.h"
-#include "tensor/packed_product.h"
+#include "ops/nn/experts.h"
+#include "ops/nn/fused_linear.h"
+#include "ops/packed/packed_product.h"
 
 namespace packlane {
 namespace {

@@ -5,10 +5,10 @@
 #include <set>
 
 #include "base/text.h"
-#include "passes/cuda_support.h"
+#include "backends/gpu/cuda_support.h"
 #include "passes/packed_operands.h"
 #include "passes/sharding.h"
-#include "passes/tuned_support.h"
+#include "backends/cpu/tuned_support.h"
 #include "pipeline/program.h"
 #include "tensor/builtin_ops.h"
 #include "tensor/storage.h"

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "kernels/experts_abi.h"
-#include "passes/tuned_support.h"
+#include "kernels/abi/experts.h"
+#include "backends/cpu/tuned_support.h"
 #include "pipeline/program.h"
 #include "tensor/builtin_ops.h"
-#include "tensor/experts.h"
-#include "tensor/fused_linear.h"
-#include "tensor/packed_product.h"
+#include "ops/nn/experts.h"
+#include "ops/nn/fused_linear.h"
+#include "ops/packed/packed_product.h"
 
 namespace packlane {
 namespace {

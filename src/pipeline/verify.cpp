@@ -7,12 +7,12 @@
 #include "base/text.h"
 #include "gguf/finite_weights.h"
 #include "packlane/tensor/ops.h"
-#include "passes/tuned_support.h"
+#include "backends/cpu/tuned_support.h"
 #include "pipeline/eager.h"
 #include "tensor/builtin_ops.h"
-#include "tensor/experts.h"
-#include "tensor/fused_linear.h"
-#include "tensor/kv_cache.h"
+#include "ops/nn/experts.h"
+#include "ops/nn/fused_linear.h"
+#include "ops/nn/kv_cache.h"
 
 namespace packlane {
 namespace {

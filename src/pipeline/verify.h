@@ -5,7 +5,7 @@
 // eagerly on the operands that the compiled one got, so that an error is charged to its source.
 #pragma once
 
-#include "generate/generator.h"
+#include "runtime/generator.h"
 #include "graph/interpreter.h"
 #include "pipeline/program.h"
 

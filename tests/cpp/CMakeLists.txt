@@ -1,12 +1,13 @@
-file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
-file(GLOB kernel_test_sources CONFIGURE_DEPENDS *kernel*_test.cpp)
+set(support ${PROJECT_SOURCE_DIR}/tests/support)
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cpp)
+file(GLOB kernel_test_sources CONFIGURE_DEPENDS kernels/*_test.cpp)
 if(CMAKE_CROSSCOMPILING)
   # `make test-arm` emulates only what differs between CPUs: the kernels, and a model's export.
   set(test_sources ${kernel_test_sources})
   add_executable(export_gguf ${PROJECT_SOURCE_DIR}/examples/export_gguf.cpp)
   target_link_libraries(export_gguf PRIVATE packlane)
 else()
-  list(APPEND test_sources iree_tools.cpp comparison.cpp)
+  list(APPEND test_sources ${support}/iree_tools.cpp ${support}/comparison.cpp)
 endif()
 
 # The objects that ship in modules are the ones tested. Every instruction set has the same names, so
@@ -24,12 +25,12 @@ if(NOT CMAKE_CROSSCOMPILING)
 endif()
 
 function(add_test_program name library)
-  add_executable(${name} check.cpp ${ARGN})
+  add_executable(${name} ${support}/check.cpp ${ARGN})
   target_link_libraries(${name} PRIVATE ${library} ${CMAKE_DL_LIBS})
-  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src ${support})
   # The tests spend their time in the library, so optimizing them would only slow the build.
   target_compile_options(${name} PRIVATE ${PACKLANE_WARNINGS} -O0)
-  target_precompile_headers(${name} PRIVATE check.h <algorithm> <cmath> <fstream> <map> <random>)
+  target_precompile_headers(${name} PRIVATE ${support}/check.h <algorithm> <cmath> <fstream> <map> <random>)
   set_target_properties(${name} PROPERTIES BUILD_RPATH $ORIGIN)
   add_dependencies(${name} ${library} ${kernel_libraries})
 endfunction()
@@ -52,9 +53,9 @@ target_link_options(sanitized_tests PRIVATE LINKER:--disable-new-dtags)
 
 # Instrumenting the same templates for each file would take most of the time, so files are joined.
 # Each gets a namespace within packlane::testing, and the shared headers are read before that.
-file(GLOB shared_headers CONFIGURE_DEPENDS *.h)
+file(GLOB shared_headers CONFIGURE_DEPENDS ${support}/*.h)
 target_precompile_headers(sanitized_tests PRIVATE ${shared_headers})
-set_source_files_properties(check.cpp iree_tools.cpp comparison.cpp
+set_source_files_properties(${support}/check.cpp ${support}/iree_tools.cpp ${support}/comparison.cpp
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(sanitized_tests PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16 UNITY_BUILD_UNIQUE_ID TEST_FILE

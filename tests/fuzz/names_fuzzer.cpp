@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "packlane/packlane.h"
 #include "properties.h"
-#include "tensor/kv_cache.h"
+#include "ops/nn/kv_cache.h"
 
 namespace packlane::fuzzing {
 namespace {

@@ -4,7 +4,7 @@ from gguf_support import write_scripted_model
 from tokenizer_support import sentencepiece
 
 import packlane
-from tools.make_fixtures import load_fixture
+from tools.oracle.make_fixtures import load_fixture
 
 
 def pytest_addoption(parser):

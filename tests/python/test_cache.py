@@ -11,9 +11,10 @@ import pytest
 from cli_support import error_of, output_of
 
 import packlane
-from packlane import PacklaneError, _checksums, _migration
+from packlane import PacklaneError
 from packlane._api import open_bundle
-from packlane._bundle import Bundle
+from packlane._bundle import checksums, migration
+from packlane._bundle.bundle import Bundle
 from tools.generated_models import GeneratedModel, write_model
 
 TOKENS = [1, 2]
@@ -106,8 +107,8 @@ def test_a_module_that_was_compiled_for_a_bundle_is_checked_too(model, cache, tm
 
 def test_a_large_part_is_read_once_and_again_when_it_may_have_changed(large_bundle, tmp_path, monkeypatch):
     bundle = shutil.copytree(large_bundle, tmp_path / "bundle")
-    archive, read, sha256 = bundle / "model.irpa", [], _checksums._sha256
-    monkeypatch.setattr(_checksums, "_sha256", lambda paths: (read.extend(paths), sha256(paths))[1])
+    archive, read, sha256 = bundle / "model.irpa", [], checksums._sha256
+    monkeypatch.setattr(checksums, "_sha256", lambda paths: (read.extend(paths), sha256(paths))[1])
     for afresh, count in ((False, 1), (False, 1), (True, 2)):
         Bundle(bundle, afresh=afresh)
         assert read.count(archive) == count
@@ -127,7 +128,7 @@ def test_verify_finds_a_bit_that_the_samples_of_format_1_miss(large_bundle, tmp_
     del manifest["checksum"], manifest["trained_context"]
     (bundle / "manifest.json").write_text(json.dumps(manifest | {"packlane_bundle": 1}))
     flip_a_bit(bundle / "model.irpa")
-    assert _migration.sampled_fingerprint(bundle / "model.irpa") == sampled
+    assert migration.sampled_fingerprint(bundle / "model.irpa") == sampled
     assert "model.irpa: was changed: tensor 'blk.0.ffn_gate.weight'" in error_of("verify", "-m", bundle)
     (bundle / "model.irpa").write_bytes(archive[::-1])
     with pytest.raises(PacklaneError, match=r"model\.irpa: was changed"):

@@ -11,11 +11,11 @@ import pytest
 from gguf import TokenType
 from tokenizer_support import byte_level, load, public_file, sentencepiece, spell
 
-from packlane import _chat
-from packlane._chat_formats import FORMATS
-from packlane._conversation import chat_prompt
 from packlane._errors import PacklaneError
-from tools import chat_format_fixture
+from packlane._text import templates
+from packlane._text.chat_formats import FORMATS
+from packlane._text.conversation import chat_prompt
+from tools.oracle import chat_format_fixture
 
 MESSAGES = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "<é>"}]
 LETTERS = dict.fromkeys("▁abs</>", -1.0)
@@ -23,7 +23,7 @@ ENDLESS = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% 
 
 
 def render(template, **variables):
-    return _chat.render_chat(template, {"messages": MESSAGES, "eos_token": "</s>"} | variables)
+    return templates.render_chat(template, {"messages": MESSAGES, "eos_token": "</s>"} | variables)
 
 
 def chat_text(template, content, variables=None, **metadata):
@@ -88,20 +88,20 @@ def test_a_failing_template_gives_one_error(template, message):
 @pytest.mark.parametrize("template", [ENDLESS, "{{ 9 ** 99999999 }}"])
 def test_a_template_that_never_ends_is_stopped(template, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(_chat, "MAX_CPU_SECONDS", 0.05)
+        patch.setattr(templates, "MAX_CPU_SECONDS", 0.05)
         with pytest.raises(PacklaneError, match=r"ran past the limit of 0\.05 s"):
             render(template)
     assert render("{{ 1 }}") == "1"
 
 
 def test_threads_share_one_process_and_each_gets_its_own_answer():
-    _chat._renderer.stop()
-    _chat.prepare()
-    child = _chat._renderer._child
+    templates._renderer.stop()
+    templates.prepare()
+    child = templates._renderer._child
     texts = [str(number) * 50_000 for number in range(20)]
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda text: render("{{ text }}", text=text), texts)) == texts
-    assert _chat._renderer._child is child
+    assert templates._renderer._child is child
 
 
 def test_an_interrupted_render_does_not_answer_the_next_one():
@@ -117,7 +117,7 @@ def test_an_interrupted_render_does_not_answer_the_next_one():
 
 def test_a_process_that_was_killed_is_replaced():
     render("{{ 1 }}")
-    child = _chat._renderer._child
+    child = templates._renderer._child
     child.kill()
     os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
     assert render("{{ 2 }}") == "2"
@@ -267,7 +267,7 @@ def test_a_model_without_a_template_cannot_chat():
 def test_a_fork_has_its_own_process_and_neither_imports_jinja2_or_warns():
     script = """if True:
         import os, sys
-        from packlane._chat import _renderer, render_chat
+        from packlane._text.templates import _renderer, render_chat
         render_chat("{{ 1 }}", {"messages": []})
         child = _renderer._child
         if os.fork() == 0:

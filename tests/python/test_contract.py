@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from cli_support import output_of
 
-from tools.make_fixtures import load_fixture
+from tools.oracle.make_fixtures import load_fixture
 
 CONTRACT = (Path(__file__).parents[2] / "docs" / "contract.md").read_text()
 

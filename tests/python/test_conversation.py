@@ -11,8 +11,8 @@ from contextlib import contextmanager
 import pytest
 
 import packlane
-from packlane import _progress
 from packlane._cli import conversation
+from packlane._system import progress
 
 
 @contextmanager
@@ -68,7 +68,7 @@ def test_ctrl_c_keeps_what_was_said_and_the_cache_stays_right(chat_bundle, monke
         return calls[-1]
 
     monkeypatch.setattr(model._slots, "forward", interrupted)
-    monkeypatch.setattr(_progress, "_enabled", True)
+    monkeypatch.setattr(progress, "_enabled", True)
     try:
         said = conversation._until_interrupted(model.chat("hello", max_tokens=30, sampling=sampling))
     except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""Each family against llama.cpp's converter, whose results tools/make_conversion_fixture.py stored."""
+"""Each family against llama.cpp's converter, whose results tools/oracle/make_conversion_fixture.py stored."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from tokenizer_support import read_metadata
 
 from packlane._convert import family_of
 from packlane._errors import PacklaneError
-from packlane._fields import Fields
+from packlane._system.fields import Fields
 from tools.tiny_checkpoints import CONFIGS, CONVERSION_FIXTURE, seeded_weights, summary
 
 RECORDS = json.loads(CONVERSION_FIXTURE.read_text())

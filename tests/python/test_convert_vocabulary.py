@@ -215,7 +215,7 @@ def test_roles_are_also_read_from_the_special_tokens_map(converted):
 
 
 def test_an_added_token_without_an_embedding_is_left_out(converted, capsys, monkeypatch):
-    monkeypatch.setattr("packlane._progress._enabled", True)
+    monkeypatch.setattr("packlane._system.progress._enabled", True)
     options = {"added_tokens_decoder": {str(VOCABULARY): {"content": "<image>", "special": True}}}
     assert len(read_metadata(converted(options=options))["tokenizer.ggml.tokens"]) == VOCABULARY
     assert "'<image>' has no embedding" in capsys.readouterr().err

@@ -8,9 +8,9 @@ import pytest
 from cli_support import output_of
 
 from packlane import _core
-from tools import make_codebooks
-from tools.ggml_types import LLAMA_CPP_DECODERS, TYPES, declare_tensor
-from tools.make_decoder_fixture import DECODER_FIXTURE
+from tools.codegen import make_codebooks
+from tools.oracle.ggml_types import LLAMA_CPP_DECODERS, TYPES, declare_tensor
+from tools.oracle.make_decoder_fixture import DECODER_FIXTURE
 
 PLAIN_TYPES = {"I8": np.int8, "I16": np.int16, "I32": np.int32, "I64": np.int64, "F64": np.float64}
 GGML_FORMATS = [entry["name"] for entry in _core.formats() if entry["ggml_id"] is not None]

@@ -15,11 +15,11 @@ from release_support import RELEASES, release_name, unpack
 
 import packlane
 from packlane import _hub
-from packlane._checksums import NOTE_SUFFIX
+from packlane._bundle.checksums import NOTE_SUFFIX
 from packlane._cli.commands import app
 from packlane._cli.examples import EXAMPLES
-from tools.embedding_fixtures import write_bert
 from tools.generated_models import GeneratedModel, write_model
+from tools.oracle.embedding_fixtures import write_bert
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]

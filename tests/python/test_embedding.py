@@ -10,8 +10,8 @@ from gguf_support import changed_copy
 
 import packlane
 from packlane import PacklaneError
-from packlane._vocabulary import MAX_LENGTH_KEY
-from tools.embedding_fixtures import CONTEXT, FIXTURE, POOLINGS, TEXTS, write_bert
+from packlane._text.vocabulary import MAX_LENGTH_KEY
+from tools.oracle.embedding_fixtures import CONTEXT, FIXTURE, POOLINGS, TEXTS, write_bert
 
 EXPECTED = dict(zip(POOLINGS, np.load(FIXTURE)["vectors"], strict=True))
 # Keys and values are f16, and tuned kernels round activations to 8 bits.

@@ -1,11 +1,11 @@
 import pytest
 
 from packlane import _core
-from tools import encodings_table
+from tools.codegen import encodings_table
 
 
 def test_the_table_of_types_is_current():
     if not any(entry["has_kernels"] for entry in _core.formats()):
         pytest.skip("this build has no tuned kernels")
     page = encodings_table.PAGE.read_text()
-    assert f"\n\n{encodings_table.table()}\n" in page, "run: python -m tools.encodings_table"
+    assert f"\n\n{encodings_table.table()}\n" in page, "run: python -m tools.codegen.encodings_table"

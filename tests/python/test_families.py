@@ -9,9 +9,9 @@ from cli_support import assert_near_llama_cpp, error_of, output_of, rms
 
 import packlane
 from packlane import _core
-from tools.family_cases import FAMILY_CASES
 from tools.generated_models import write_model
-from tools.make_fixtures import load_fixture
+from tools.oracle.family_cases import FAMILY_CASES
+from tools.oracle.make_fixtures import load_fixture
 
 # Our F16 cache rounds, and so does llama.cpp's GELU.
 F32_ERROR = 0.005

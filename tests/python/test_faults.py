@@ -18,8 +18,9 @@ from cli_support import error_of, output_of, run_packlane
 from convert_support import disk_full_after
 
 import packlane
-from packlane import PacklaneError, _compiler
-from packlane._bundle import Bundle
+from packlane import PacklaneError
+from packlane._bundle import compiler
+from packlane._bundle.bundle import Bundle
 from tools.generated_models import GeneratedModel, write_model
 
 
@@ -124,9 +125,9 @@ def test_an_archive_that_is_overwritten_under_a_model_gives_an_error(chat, bundl
 
 @pytest.mark.parametrize("size", [0, None])
 def test_a_source_that_is_overwritten_in_mid_compile_gives_an_error(chat, tmp_path, monkeypatch, size):
-    source, write = shutil.copy(chat.model, tmp_path / "model.gguf"), _compiler._write_archive
+    source, write = shutil.copy(chat.model, tmp_path / "model.gguf"), compiler._write_archive
     monkeypatch.setattr(
-        _compiler,
+        compiler,
         "_write_archive",
         lambda *call: (source.write_bytes(bytes(source.stat().st_size)[:size]), write(*call)),
     )

@@ -8,8 +8,8 @@ from kv_cache_reference import stored
 
 import packlane
 from packlane._api import open_bundle
-from tools import reference
 from tools.generated_models import GeneratedModel, write_model
+from tools.oracle import reference
 
 # Past the second run of anchor keys, and not a whole number of tiles or batches.
 TOKENS = [(7 * index * index + index) % 301 for index in range(149)]

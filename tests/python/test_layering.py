@@ -8,14 +8,14 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 
-TENSOR = {"base", "encoding", "tensor"}
-COMPILE_LANE = ["trace", "graph", "passes", "irpa", "hlo"]
+TENSOR = {"base", "encoding", "tensor", "ops"}
+COMPILE_LANE = ["trace", "graph", "passes", "irpa", "hlo", "backends"]
 # The only part of the kernels that code built for the host may see.
 KERNEL_INTERFACE = {
-    "src/kernels/abi.h",
-    "src/kernels/experts_abi.h",
-    "src/kernels/cuda_abi.h",
-    "src/kernels/objects.h",
+    "src/kernels/abi/abi.h",
+    "src/kernels/abi/experts.h",
+    "src/kernels/abi/cuda.h",
+    "src/kernels/abi/objects.h",
 }
 
 # What each layer may include besides itself: layers, or single files.
@@ -25,15 +25,16 @@ ALLOWED: dict[str, set[str]] = {
     "codebooks": set(),
     "kernels": {"codebooks", "src/encoding/turbo_quant_constants.h"},
     "tensor": {"base", "encoding"},
+    "ops": TENSOR,
     "formats": TENSOR | {"codebooks"},
     "memory": TENSOR,
     "gguf": TENSOR | {"memory"},
     "models": TENSOR,
-    "generate": {"base"},
+    "runtime": {"base"},
     **{stage: TENSOR | set(COMPILE_LANE[:index]) for index, stage in enumerate(COMPILE_LANE)},
 }
-ALLOWED["passes"] |= KERNEL_INTERFACE
-ALLOWED["hlo"] |= KERNEL_INTERFACE
+for stage in ("passes", "hlo", "backends"):
+    ALLOWED[stage] |= KERNEL_INTERFACE | {"backends"}
 ALLOWED["pipeline"] = set(ALLOWED) - {"kernels"} | KERNEL_INTERFACE
 ALLOWED["bindings"] = ALLOWED["pipeline"] | {"pipeline"}
 # The header that includes the whole public API.
@@ -128,10 +129,10 @@ def test_the_emitter_sees_only_the_interface_of_the_kernels(tmp_path: Path) -> N
     write_tree(
         tmp_path,
         {
-            "src/hlo/calls.cpp": "kernels/abi.h",
-            "src/hlo/vectors.cpp": "../kernels/simd.h",
-            "src/kernels/abi.h": "cstddef",
-            "src/kernels/simd.h": "immintrin.h",
+            "src/hlo/calls.cpp": "kernels/abi/abi.h",
+            "src/hlo/vectors.cpp": "../kernels/simd/simd.h",
+            "src/kernels/abi/abi.h": "cstddef",
+            "src/kernels/simd/simd.h": "immintrin.h",
         },
     )
-    assert violations(tmp_path) == ["src/hlo/vectors.cpp -> src/kernels/simd.h"]
+    assert violations(tmp_path) == ["src/hlo/vectors.cpp -> src/kernels/simd/simd.h"]

@@ -7,7 +7,7 @@ import pytest
 from cli_support import assert_near_llama_cpp, rms
 
 import packlane
-from tools.make_fixtures import TYPE_CASES, load_fixture
+from tools.oracle.make_fixtures import TYPE_CASES, load_fixture
 
 # Only the F16 cache rounds on the portable lowering.
 PORTABLE_ERROR = 0.003

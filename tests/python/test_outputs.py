@@ -14,8 +14,8 @@ import pytest
 from cli_support import error_of
 
 from packlane import PacklaneError
-from packlane._output import Output
-from tools.embedding_fixtures import write_bert
+from packlane._system.output import Output
+from tools.oracle.embedding_fixtures import write_bert
 
 
 def write(path, data=b"new", **options):

@@ -5,8 +5,8 @@ import pytest
 from cli_support import error_of, output_of
 
 import packlane
-from tools import reference
 from tools.generated_models import GeneratedModel, write_model
+from tools.oracle import reference
 
 TEXT = "".join(f"hello there, number {index * index} <|im_end|> in the ring\r\n" for index in range(12))
 # llama-perplexity -m model.gguf -f text.txt -c 160

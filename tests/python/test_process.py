@@ -13,7 +13,9 @@ from cli_support import output_of
 from server_support import wait_until
 
 import packlane
-from packlane import PacklaneError, _iree_devices, _machine
+from packlane import PacklaneError
+from packlane._runtime import iree_devices
+from packlane._system import machine
 
 PACKLANE = [sys.executable, "-m", "packlane"]
 
@@ -119,9 +121,9 @@ def test_a_containers_limits_set_the_threads_and_the_memory(
     for name, text in (files | {"membership": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(_machine, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(_machine, "_MEMBERSHIPS", tmp_path / "membership")
+    monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "_MEMBERSHIPS", tmp_path / "membership")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
-    assert _iree_devices.thread_flag(None).endswith("=3")
+    assert iree_devices.thread_flag(None).endswith("=3")
     with pytest.raises(PacklaneError, match="needs a KV cache"):
         packlane.load(chat_bundle)

@@ -9,7 +9,8 @@ from release_support import RELEASES, release_name, unpack
 from target_support import manifest_of
 
 import packlane
-from packlane import _core, _iree_compiler
+from packlane import _core
+from packlane._bundle import iree_compiler
 from tools.freeze_release import command_flags
 
 GREEDY = packlane.Sampling(temperature=0)
@@ -47,7 +48,7 @@ def test_a_stored_embedding_bundle_gives_its_vectors(release):
 
 
 def test_a_stored_bundle_runs_on_a_later_iree(release, monkeypatch):
-    monkeypatch.setattr(_iree_compiler, "installed_version", lambda: "99.0.0")
+    monkeypatch.setattr(iree_compiler, "installed_version", lambda: "99.0.0")
     assert_gives_the_stored_results(release / "quantized-cache")
 
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from packlane._reply_text import ReplyText
+from packlane._text.reply_text import ReplyText
 
 # Words, a control token, the bytes of a character, and bytes that form none.
 TOKENS = [b"a", b"ab", b" b", b"", b"\xe2", b"\x82", b"\xac", b"\x82\xaca", "€".encode(), b"\xff"]

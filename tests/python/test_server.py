@@ -17,12 +17,12 @@ from tokenizer_support import load, sentencepiece
 
 import packlane
 from packlane import Sampling
-from packlane._conversation import Prompt
 from packlane._server.bodies import MAX_BODY_BYTES
 from packlane._server.completions import Completions
 from packlane._server.embeddings import Embedding
 from packlane._server.grammars import Grammars
-from tools.embedding_fixtures import write_bert
+from packlane._text.conversation import Prompt
+from tools.oracle.embedding_fixtures import write_bert
 
 HELLO = [{"role": "user", "content": "hello"}]
 GREEDY = Sampling(temperature=0)

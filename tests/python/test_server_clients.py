@@ -14,7 +14,7 @@ from server_support import client_of, post, serve_command, serving
 import packlane
 from packlane._server.completions import Completions
 from packlane._server.embeddings import Embedding
-from tools.embedding_fixtures import write_bert
+from tools.oracle.embedding_fixtures import write_bert
 
 HELLO = [{"role": "user", "content": "hello"}]
 REPLY = "w1 w2abc"

@@ -9,10 +9,10 @@ from cli_support import assert_near_llama_cpp, output_of, rms
 import packlane
 from packlane import _core
 from packlane._api import open_bundle
-from tools.embedding_fixtures import write_bert
-from tools.family_cases import FAMILY_CASES
 from tools.generated_models import GeneratedModel, write_model
-from tools.make_fixtures import load_fixture
+from tools.oracle.embedding_fixtures import write_bert
+from tools.oracle.family_cases import FAMILY_CASES
+from tools.oracle.make_fixtures import load_fixture
 
 SLOTS = 6
 

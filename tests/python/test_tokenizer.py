@@ -18,10 +18,10 @@ from tokenizer_support import (
 
 from packlane import Sampling, _core
 from packlane._errors import PacklaneError
-from packlane._sampling import core_sampling
-from packlane._tokenizer import TextSettings, TextTooLong, Tokenizer
-from packlane._vocabulary import build_tokenizer, missing_vocabulary
-from tools import check_tokenizers
+from packlane._runtime.sampling import core_sampling
+from packlane._text.tokenizer import TextSettings, TextTooLong, Tokenizer
+from packlane._text.vocabulary import build_tokenizer, missing_vocabulary
+from tools.oracle import check_tokenizers
 
 MANIFEST = Path("manifest.json")
 LETTERS = dict.fromkeys("▁abc", -100.0)
@@ -65,7 +65,7 @@ def test_each_pre_tokenizer_cuts_awkward_text_as_llama_cpp_does(pre):
     metadata, texts = check_tokenizers.splitter_case(pre, check_tokenizers.FIXTURE_TEXTS)
     expected = json.loads(check_tokenizers.SPLITTER_FIXTURE.read_text())[pre]
     found = check_tokenizers.checksum(map(load(metadata).encode, texts))
-    assert found == expected, "`python -m tools.check_tokenizers` shows the texts that differ"
+    assert found == expected, "`python -m tools.oracle.check_tokenizers` shows the texts that differ"
 
 
 def test_tekken_knows_the_case_of_every_letter():

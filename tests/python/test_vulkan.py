@@ -11,9 +11,9 @@ from target_support import ONE_LAYER, assert_matches_eager, manifest_of
 
 import packlane
 from packlane import PacklaneError
-from packlane._devices import device_for
+from packlane._runtime.devices import device_for
 from tools.generated_models import write_model
-from tools.make_fixtures import load_fixture
+from tools.oracle.make_fixtures import load_fixture
 
 # Only the F16 cache rounds.
 PORTABLE_ERROR = 0.003

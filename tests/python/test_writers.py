@@ -9,8 +9,8 @@ from cli_support import rms
 from gguf_support import changed_copy, write_gguf
 
 from packlane import PacklaneError, _core
-from tools.family_cases import FAMILY_CASES
 from tools.generated_models import GeneratedModel, write_model
+from tools.oracle.family_cases import FAMILY_CASES
 
 TOKENS = [(5 * index * index + 3) % 23 for index in range(20)]
 # The f16 cache rounds keys at other angles differently.

@@ -20,7 +20,7 @@ import packlane
 import packlane.jax
 from packlane import PacklaneError, _core
 from tools.generated_models import GeneratedModel, write_model
-from tools.make_fixtures import load_fixture
+from tools.oracle.make_fixtures import load_fixture
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 2)

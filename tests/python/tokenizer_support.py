@@ -6,9 +6,9 @@ import gguf
 import pytest
 
 from packlane import _core
-from packlane._tokenizer import Tokenizer
-from packlane._vocabulary import build_tokenizer
-from tools import _llama_cpp_build
+from packlane._text.tokenizer import Tokenizer
+from packlane._text.vocabulary import build_tokenizer
+from tools.oracle import _llama_cpp_build
 
 # Found on import, before the tests get a cache folder of their own.
 LLAMA_CPP_MODELS = _llama_cpp_build.folder() / "source" / "models"
@@ -65,7 +65,7 @@ def public_file(name: str) -> Path:
     for folder in (PUBLIC_VOCABULARIES, LLAMA_CPP_MODELS):
         if (folder / name).exists():
             return folder / name
-    pytest.skip(f"{name} is absent; `python -m tools.llama_cpp` fetches it")
+    pytest.skip(f"{name} is absent; `python -m tools.oracle.llama_cpp` fetches it")
 
 
 def real_metadata(name: str) -> dict:

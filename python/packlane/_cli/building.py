@@ -6,10 +6,11 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
-from .. import _api, _progress
+from .. import _api
+from .._bundle.options import WeightPlacement
 from .._errors import PacklaneError
-from .._options import WeightPlacement
-from .._output import Output
+from .._system import progress
+from .._system.output import Output
 from . import flags
 
 
@@ -49,7 +50,7 @@ def compile(
 ) -> None:
     """Write a bundle: StableHLO, packed weights, IREE module and tokenizer."""
     _api.compile(flags.model_path(model, hub_name, offline), output, emit=emit, **flags.compile_options(call))
-    _progress.note(f"Wrote {output}")
+    progress.note(f"Wrote {output}")
 
 
 def convert(
@@ -73,4 +74,4 @@ def convert(
     elif repo or not model:
         raise PacklaneError("name one checkpoint, with -m FOLDER or -hf USER/REPO")
     _convert.convert(model, output, weight_type)
-    _progress.note(f"Wrote {output}")
+    progress.note(f"Wrote {output}")

@@ -4,8 +4,8 @@ import sys
 
 import typer
 
-from .. import _progress
 from .._errors import PacklaneError
+from .._system import progress
 from . import building, embedding, flags, housekeeping, reports, running, scoring, serving, targets, timing
 from .examples import EXAMPLES
 
@@ -46,7 +46,7 @@ app.add_typer(cache, name="cache")
 
 
 def run_command() -> None:
-    _progress.enable()
+    progress.enable()
     try:
         app(prog_name="packlane")
     except (PacklaneError, OSError) as error:

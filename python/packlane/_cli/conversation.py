@@ -2,11 +2,11 @@
 
 import sys
 
-from .. import _progress
-from .._conversation import chat_prompt
 from .._errors import PacklaneError
-from .._model import Model, Reply
-from .._sampling import Sampling
+from .._runtime.model import Model, Reply
+from .._runtime.sampling import Sampling
+from .._system import progress
+from .._text.conversation import chat_prompt
 
 Messages = list[dict[str, str]]
 
@@ -25,7 +25,7 @@ def show(reply: Reply, shown: list[str] | None = None) -> None:
     finally:
         print(flush=True)
     if reply.stop_reason == "context_full":
-        _progress.note("note: the context is full; -c makes it longer")
+        progress.note("note: the context is full; -c makes it longer")
     # The prompt's pass picks the first token, and one more pass picks a stop token.
     steps = len(reply.tokens) - (reply.stop_reason != "stop_token")
     if steps < 0:
@@ -35,7 +35,7 @@ def show(reply: Reply, shown: list[str] | None = None) -> None:
     speeds = f"prompt: {new} tokens{cached}, {new / reply.prompt_seconds:.1f} tokens/s"
     if steps > 0:
         speeds += f"; reply: {len(reply.tokens)} tokens, {steps / reply.generation_seconds:.1f} tokens/s"
-    _progress.note(speeds)
+    progress.note(speeds)
 
 
 def converse(model: Model, opening: Messages, max_tokens: int, sampling: Sampling) -> None:
@@ -47,7 +47,7 @@ def converse(model: Model, opening: Messages, max_tokens: int, sampling: Samplin
     keys = KeyBindings()
     keys.add("escape", "enter")(lambda event: event.current_buffer.newline(copy_margin=False))
     session: PromptSession[str] = PromptSession("> ", key_bindings=keys, output=create_output(sys.stderr))
-    _progress.note(_HELP)
+    progress.note(_HELP)
     turns: Messages = []
     while True:
         try:
@@ -65,7 +65,7 @@ def converse(model: Model, opening: Messages, max_tokens: int, sampling: Samplin
         except KeyboardInterrupt:
             pass
         except PacklaneError as error:
-            _progress.note(f"error: {error}")
+            progress.note(f"error: {error}")
 
 
 def _until_interrupted(reply: Reply) -> str:
@@ -73,7 +73,7 @@ def _until_interrupted(reply: Reply) -> str:
     try:
         show(reply, shown)
     except KeyboardInterrupt:
-        _progress.note("note: stopped")
+        progress.note("note: stopped")
     return "".join(shown)
 
 
@@ -92,5 +92,5 @@ def _fitting(model: Model, opening: Messages, turns: Messages, max_tokens: int) 
         kept = kept[2:]
     if kept is not turns and length(kept) <= model.context_length:
         forgotten = len(turns) - len(kept)
-        _progress.note(f"note: the context is full, so the oldest {forgotten} messages are forgotten")
+        progress.note(f"note: the context is full, so the oldest {forgotten} messages are forgotten")
     return kept

@@ -10,7 +10,7 @@ from typer import Option
 
 from .. import _api
 from .._errors import PacklaneError
-from .._output import Output
+from .._system.output import Output
 from . import flags
 from .stdin import read_stdin
 

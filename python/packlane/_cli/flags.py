@@ -9,10 +9,10 @@ from typer import Option
 from typer.core import TyperCommand
 
 from .. import _core
-from .._chat_formats import template_source
-from .._embedder import Pooling
+from .._bundle.options import CompileOptions, Kernels, RuntimeName
 from .._errors import PacklaneError
-from .._options import CompileOptions, Kernels, RuntimeName
+from .._runtime.embedder import Pooling
+from .._text.chat_formats import template_source
 
 MAX_COUNT = 2**30
 

@@ -8,9 +8,10 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from .. import _cache_entries, _progress
+from .._bundle import cache_entries
 from .._errors import PacklaneError
-from .._files import cache_folder
+from .._system import progress
+from .._system.files import cache_folder
 from . import flags
 from .tables import print_table, size_text
 
@@ -33,16 +34,16 @@ def common_flags(
 
 def ls(as_json: flags.AsJson = False) -> None:
     """List compiled bundles and fetched models."""
-    entries = _cache_entries.list_entries()
+    entries = cache_entries.list_entries()
     if as_json:
         listed = [{key: value for key, value in asdict(one).items() if key != "files"} for one in entries]
         print(json.dumps(listed, indent=2, default=str))
         return
     print_table(["id", "kind", "size", "made", "model", "stale"], map(_row, entries))
-    _progress.note(f"{size_text(sum(entry.bytes for entry in entries))} in {cache_folder()}")
+    progress.note(f"{size_text(sum(entry.bytes for entry in entries))} in {cache_folder()}")
 
 
-def _row(entry: _cache_entries.Entry) -> list[str]:
+def _row(entry: cache_entries.Entry) -> list[str]:
     made = time.strftime("%F", time.localtime(entry.made))
     return [entry.id, entry.kind, size_text(entry.bytes), made, entry.model, entry.stale or ""]
 
@@ -57,7 +58,7 @@ def rm(
     """Remove entries. Your own GGUF files are never touched."""
     if everything == bool(names or stale):
         raise PacklaneError("name what to remove, or give --stale or --all")
-    entries = _cache_entries.list_entries()
+    entries = cache_entries.list_entries()
     for name in names or []:
         if not any(entry.goes_by(name) for entry in entries):
             raise PacklaneError(f"the cache has nothing named {name!r}; `packlane cache ls` lists it")
@@ -67,9 +68,9 @@ def rm(
         if everything or (stale and entry.stale) or any(map(entry.goes_by, names or []))
     ]
     if everything:
-        _cache_entries.remove_notes()
+        cache_entries.remove_notes()
     for entry in chosen:
         entry.remove()
-    _progress.note(
+    progress.note(
         f"Removed {len(chosen)} of {len(entries)} entries, {size_text(sum(one.bytes for one in chosen))}"
     )

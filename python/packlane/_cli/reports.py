@@ -11,12 +11,14 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from .. import _api, _core, _plan, _progress
-from .._bundle import Bundle
+from .. import _api, _core
+from .._bundle.bundle import Bundle
+from .._bundle.options import CompileOptions, core_options
+from .._bundle.source import source_of
 from .._errors import PacklaneError
-from .._options import CompileOptions, core_options
-from .._output import Output
-from .._source import source_of
+from .._measure.plan import memory_plan
+from .._system import progress
+from .._system.output import Output
 from . import flags
 from .tables import print_table, printable, size_text
 
@@ -48,7 +50,7 @@ def inspect(
         picture = _core.draw_layer(file, core_options(options))
         with result.draft() as draft:
             draft.write_text(picture, encoding="utf-8")
-        _progress.note(f"Wrote {graph}")
+        progress.note(f"Wrote {graph}")
         return
     if path.is_dir():
         manifest = Bundle(path).manifest
@@ -115,7 +117,7 @@ def plan(
     limit = None if budget is None else _parse_size(budget)
     path = flags.model_path(model, hub_name, offline)
     file, options = _source_and_options(path, flags.compile_options(call))
-    result = _plan.plan(file, options)
+    result = memory_plan(file, options)
     slots = options.get("slots") or 1
     each = f" in each of {slots} slots" if slots > 1 else ""
     parts = [
@@ -166,11 +168,11 @@ def verify(
     block_order: flags.BlockOrder = None,
 ) -> None:
     """Compare the compiled model with eager execution, op by op."""
-    from .. import _verify
+    from .._measure import verify
 
     path = flags.model_path(model, hub_name, offline)
     bundle = _api.open_bundle(path, flags.compile_options(call), afresh=True)
-    comparisons = _verify.verify(bundle, source, threads)
+    comparisons = verify.verify(bundle, source, threads)
     layers = defaultdict(list)
     for comparison in comparisons:
         layers[comparison.layer].append(comparison)

@@ -10,11 +10,12 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from .. import _api, _chat, _core
+from .. import _api, _core
 from .._errors import PacklaneError
-from .._output import Output
-from .._sampling import DEFAULTS, Sampling
-from .._tokenizer import Tokenizer
+from .._runtime.sampling import DEFAULTS, Sampling
+from .._system.output import Output
+from .._text import templates
+from .._text.tokenizer import Tokenizer
 from . import flags
 from .conversation import converse, show
 from .stdin import beside_a_prompt, read_stdin
@@ -78,7 +79,7 @@ def run(
     text = _prompt_text(prompt, file)
     template = flags.chat_template(chat_template, chat_template_file)
     if not no_chat:
-        _chat.prepare()
+        templates.prepare()
     loaded = _api.load(
         flags.model_path(model, hub_name, offline),
         threads=threads,
@@ -172,7 +173,7 @@ def tokenize(
     pre_tokenizer: flags.PreTokenizer = None,
 ) -> None:
     """Print the token ids of a text as a JSON list."""
-    from .._vocabulary import build_tokenizer, missing_vocabulary
+    from .._text.vocabulary import build_tokenizer, missing_vocabulary
 
     text = flags.given_text(prompt, file)
     if text is None:

@@ -7,10 +7,11 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from .. import _api, _perplexity
+from .. import _api
+from .._bundle.options import CompileOptions
 from .._errors import PacklaneError
-from .._model import Model
-from .._options import CompileOptions
+from .._measure.perplexity import MIN_CHUNK, score_text, summary
+from .._runtime.model import Model
 from . import flags
 from .tables import print_table
 
@@ -23,7 +24,7 @@ def perplexity(
     offline: flags.Offline = False,
     chunk_size: Annotated[
         int,
-        Option("-c", "--ctx-size", min=_perplexity.MIN_CHUNK, max=flags.MAX_COUNT, help="Tokens in a chunk."),
+        Option("-c", "--ctx-size", min=MIN_CHUNK, max=flags.MAX_COUNT, help="Tokens in a chunk."),
     ] = 512,
     chunks: Annotated[int | None, Option(min=1, help="Score at most this many chunks.")] = None,
     base: Annotated[
@@ -64,7 +65,7 @@ def perplexity(
         if base_cache or not base_path.is_dir():
             base_options["cache_type_k"] = base_options["cache_type_v"] = base_cache or "f16"
         base_model = load(base_path, base_options)
-    figures = _perplexity.summary(_perplexity.score_text(loaded, text, chunk_size, chunks, base_model))
+    figures = summary(score_text(loaded, text, chunk_size, chunks, base_model))
     if as_json:
         print(json.dumps(figures, indent=2))
         return

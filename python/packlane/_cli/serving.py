@@ -7,9 +7,9 @@ import typer
 from typer import Option
 
 from .. import _api
-from .._embedder import Embedder
 from .._errors import PacklaneError
-from .._model import Model
+from .._runtime.embedder import Embedder
+from .._runtime.model import Model
 from . import flags
 
 _KEYS = "PACKLANE_API_KEY"

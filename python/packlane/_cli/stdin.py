@@ -6,8 +6,8 @@ import stat
 import sys
 from pathlib import Path
 
-from .. import _progress
 from .._errors import PacklaneError
+from .._system import progress
 
 _PATIENCE_SECONDS = 3
 
@@ -29,7 +29,7 @@ def beside_a_prompt(prompt_file: Path | None) -> str:
         # A program that starts this one over a socket often leaves it open, and sends nothing.
         return read_stdin() if select.select([sys.stdin], [], [], 0.1)[0] else ""
     if not select.select([sys.stdin], [], [], _PATIENCE_SECONDS)[0]:
-        _progress.note(
+        progress.note(
             "note: waiting for text on stdin to join to the prompt; `< /dev/null` says that there is none"
         )
     return read_stdin()

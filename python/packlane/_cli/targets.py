@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from .. import _core
-from .._devices import device_for
 from .._errors import PacklaneError
+from .._runtime.devices import device_for
 from . import flags
 from .tables import print_table
 

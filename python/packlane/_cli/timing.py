@@ -8,8 +8,8 @@ import typer
 from typer import Option
 
 from .. import _api
-from .._bundle import Bundle
-from .._model import Model
+from .._bundle.bundle import Bundle
+from .._runtime.model import Model
 from . import flags
 from .tables import print_table
 
@@ -39,7 +39,7 @@ def bench(
     by_op: Annotated[bool, Option("--profile", help="Show where the time goes instead.")] = False,
 ) -> None:
     """Measure prompt and generation speed, as llama-bench does."""
-    from .._bench import measure
+    from .._measure.bench import measure
 
     path = flags.model_path(model, hub_name, offline)
     options = flags.compile_options(call)
@@ -66,7 +66,7 @@ def _print_profiles(
     repetitions: int,
     as_json: bool,
 ) -> None:
-    from .._profile import profile
+    from .._measure.profile import profile
 
     profiles = {}
     if prompt:

@@ -6,8 +6,8 @@ import gguf
 from gguf import GGMLQuantizationType as Encoding
 
 from .._errors import PacklaneError
-from .._fields import Fields
-from .._output import Output
+from .._system.fields import Fields
+from .._system.output import Output
 from . import decoders, gemma
 from .bert import Bert
 from .chat_templates import write_chat_templates

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import gguf
 
-from .._fields import Fields
+from .._system.fields import Fields
 from .family import MOST_LAYERS, TANH_GELU, Family, Weight, with_bias
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import gguf
 
-from .._fields import Fields, read_text
+from .._system.fields import Fields, read_text
 
 _KEY = "chat_template"
 

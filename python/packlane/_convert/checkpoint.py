@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from .._errors import PacklaneError
-from .._fields import Fields
+from .._system.fields import Fields
 
 INDEX = "model.safetensors.index.json"
 

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 import gguf
 
-from .._fields import Fields
-from .._progress import note
+from .._system.fields import Fields
+from .._system.progress import note
 from .checkpoint import Floats
 from .family import EACH_EXPERT, MOST_LAYERS, Family, Shape, Weight
 from .rope import Rope, rope_table

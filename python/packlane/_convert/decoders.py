@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import gguf
 
-from .._fields import Fields
+from .._system.fields import Fields
 from .decoder import Decoder, Experts, Layer, half_of_rows
 from .family import Weight
 

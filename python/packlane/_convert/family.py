@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import gguf
 
-from .._fields import Fields
+from .._system.fields import Fields
 from .checkpoint import Floats
 
 MOST_LAYERS = 1024

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import gguf
 
-from .._fields import Fields
+from .._system.fields import Fields
 from .decoder import Decoder
 from .family import TANH_GELU, Weight
 from .rope import rope_table, rope_type

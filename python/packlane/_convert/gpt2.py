@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import gguf
 import numpy as np
 
-from .._fields import Fields
+from .._system.fields import Fields
 from .family import MOST_LAYERS, TANH_GELU, Family, Weight, with_bias
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import gguf
 from gguf import PoolingType
 
-from .._fields import Fields
-from .._vocabulary import MAX_LENGTH_KEY
+from .._system.fields import Fields
+from .._text.vocabulary import MAX_LENGTH_KEY
 
 _MODE = "pooling_mode"
 # Older configs have a switch for each mode, such as pooling_mode_mean_tokens.

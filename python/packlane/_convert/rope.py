@@ -6,7 +6,7 @@ from collections.abc import Collection
 import gguf
 import numpy as np
 
-from .._fields import Fields
+from .._system.fields import Fields
 from .checkpoint import Floats
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import gguf
 
-from .._fields import Fields
-from .._sampling import GGUF_KEYS, checked_setting
+from .._runtime.sampling import GGUF_KEYS, checked_setting
+from .._system.fields import Fields
 
 _CONFIG_KEYS = {
     "temperature": "temperature",

@@ -13,7 +13,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Encoding
 
 from .._errors import PacklaneError
-from .._progress import note, step
+from .._system.progress import note, step
 from .checkpoint import Floats, StoredTensor, stored_tensors
 from .family import Family, Shape, Weight
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import gguf
 
-from .._byte_level import NFC_KEY
 from .._errors import PacklaneError
-from .._fields import Fields
-from .._pretokenizers import DIGIT, NUMBER, PRE_TOKENIZERS
-from .._token_table import PREPEND_SCHEME_KEY
-from .._tokenizer import SPACE_MARK
+from .._system.fields import Fields
+from .._text.byte_level import NFC_KEY
+from .._text.pretokenizers import DIGIT, NUMBER, PRE_TOKENIZERS
+from .._text.token_table import PREPEND_SCHEME_KEY
+from .._text.tokenizer import SPACE_MARK
 
 CONTINUATION = "##"
 

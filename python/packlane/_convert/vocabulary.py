@@ -10,11 +10,11 @@ import tokenizers
 from gguf import TokenType
 
 from .._errors import PacklaneError
-from .._fields import Fields, read_text
-from .._progress import note
-from .._token_table import STOP_SPELLINGS
-from .._tokenizer import BYTE_TOKEN, SPACE_MARK
-from .._vocabulary import STRIPPING_KEYS
+from .._system.fields import Fields, read_text
+from .._system.progress import note
+from .._text.token_table import STOP_SPELLINGS
+from .._text.tokenizer import BYTE_TOKEN, SPACE_MARK
+from .._text.vocabulary import STRIPPING_KEYS
 from .tokenizer_models import CONTINUATION, write_byte_level, write_sentencepiece, write_wordpiece
 
 # Some checkpoints forget to mark these as special. llama.cpp's converter makes them control tokens too.

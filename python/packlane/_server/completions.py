@@ -9,12 +9,12 @@ import llguidance
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from .. import _core
-from .._conversation import Prompt, chat_prompt
 from .._errors import PacklaneError
-from .._loading import check_tokens
-from .._model import Model
-from .._sampling import core_sampling
-from .._tokenizer import TextTooLong
+from .._runtime.loading import check_tokens
+from .._runtime.model import Model
+from .._runtime.sampling import core_sampling
+from .._text.conversation import Prompt, chat_prompt
+from .._text.tokenizer import TextTooLong
 from .call import Call
 from .engine import Engine
 from .errors import ApiError, model_failure

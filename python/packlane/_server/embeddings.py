@@ -7,9 +7,9 @@ from functools import partial
 
 from starlette.responses import Response
 
-from .._embedder import Embedder, Pooling
 from .._errors import PacklaneError
-from .._loading import check_tokens
+from .._runtime.embedder import Embedder, Pooling
+from .._runtime.loading import check_tokens
 from .call import Call
 from .errors import ApiError, model_failure
 from .parameters import Embeddings

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from .._slots import Slots
+from .._runtime.slots import Slots
 from .job import Job
 
 # A slot's text is given up for a match only if that covers this much of the prompt.

@@ -5,7 +5,7 @@ from typing import Any
 
 from starlette.responses import JSONResponse
 
-from .._progress import note
+from .._system.progress import note
 
 
 class ApiError(Exception):

@@ -8,8 +8,8 @@ from typing import Any
 import llguidance
 
 from .._errors import PacklaneError
-from .._sandbox import Sandbox
-from .._tokenizer import Tokenizer
+from .._system.sandbox import Sandbox
+from .._text.tokenizer import Tokenizer
 from .errors import ApiError
 
 MAX_SCHEMA_CHARACTERS = 200_000

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from .._reply_text import ReplyText, TextToken
+from .._text.reply_text import ReplyText, TextToken
 from .grammars import schema_error
 
 FinishReason = Literal["stop", "length"]

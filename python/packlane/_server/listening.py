@@ -10,8 +10,8 @@ from types import FrameType
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from .. import _progress
 from .._errors import PacklaneError
+from .._system import progress
 from .access import Access
 from .app import App
 from .completions import Completions
@@ -38,7 +38,7 @@ def serve(
     host, port, *_ = listener.getsockname()
     access = replace(access, is_loopback=ipaddress.ip_address(host).is_loopback)
     if not access.keys and not access.is_loopback:
-        _progress.note("note: anyone who can reach this address can use the model; --api-key sets a key")
+        progress.note("note: anyone who can reach this address can use the model; --api-key sets a key")
     url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
     server = Server(App(service, name, access, queue), f"Serving {name} at {url}")
     with closing(service):
@@ -59,7 +59,7 @@ class Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        _progress.note(self._greeting)
+        progress.note(self._greeting)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self.should_exit = True

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from .._sampling import DEFAULTS, Sampling
+from .._runtime.sampling import DEFAULTS, Sampling
 from .bodies import decode_object
 from .errors import ApiError
 from .idle_parameters import IGNORED, NEUTRAL

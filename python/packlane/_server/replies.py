@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from .._reply_text import TextToken
-from .._tokenizer import Tokenizer
+from .._text.reply_text import TextToken
+from .._text.tokenizer import Tokenizer
 from .job import Job, Piece
 
 Json = dict[str, Any]

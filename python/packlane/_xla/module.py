@@ -13,7 +13,7 @@ from jax.extend.mlir.dialects import func, sdy
 from jax.interpreters import mlir
 
 from .._errors import PacklaneError
-from .._fields import read_text
+from .._system.fields import read_text
 
 _DTYPES = {"i8": jnp.int8, "i32": jnp.int32, "f16": jnp.float16, "bf16": jnp.bfloat16, "f32": jnp.float32}
 

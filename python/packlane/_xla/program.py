@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from .._errors import PacklaneError
-from .._mapped import MappedPart
+from .._system.mapped import MappedPart
 from .module import Argument, Function, Module
 
 _AXIS = "shard"

@@ -12,8 +12,8 @@ from jax.experimental import multihost_utils
 from numpy.typing import ArrayLike, NDArray
 
 from .._errors import PacklaneError
-from .._iree_devices import check_threads
-from .._machine import cpu_quota
+from .._runtime.iree_devices import check_threads
+from .._system.machine import cpu_quota
 from .module import Module
 from .program import Program
 

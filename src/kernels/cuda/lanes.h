@@ -2,7 +2,7 @@
 // value in each of 8 neighbouring threads, which together read 32 adjacent bytes.
 #pragma once
 
-#include "kernels/cuda_abi.h"
+#include "kernels/abi/cuda.h"
 
 #define PACKLANE_INLINE __device__ __forceinline__
 #define PACKLANE_UNROLL _Pragma("unroll")

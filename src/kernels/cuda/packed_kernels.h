@@ -4,7 +4,7 @@
 // slices take turns at the groups of 32 columns.
 #pragma once
 
-#include "kernels/unpack.h"
+#include "kernels/unpack/unpack.h"
 
 namespace packlane::kernels::cuda {
 

@@ -1,5 +1,5 @@
 // Activations to 8-bit codes, with one scale for each 32.
-#include "kernels/simd.h"
+#include "kernels/simd/simd.h"
 
 namespace packlane::kernels::cuda {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/simd.h"
+#include "kernels/simd/simd.h"
 
 namespace packlane::kernels::bf16 {
 

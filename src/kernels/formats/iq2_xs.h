@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/lookups.h"
+#include "kernels/unpack/lookups.h"
 
 namespace packlane::kernels::iq2_xs {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/lookups.h"
+#include "kernels/unpack/lookups.h"
 
 namespace packlane::kernels::q2_0 {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/unpack.h"
+#include "kernels/unpack/unpack.h"
 
 namespace packlane::kernels::q2_k {
 

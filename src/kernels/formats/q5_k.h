@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/shared_fields.h"
+#include "kernels/unpack/shared_fields.h"
 
 namespace packlane::kernels::q5_k {
 

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "kernels/cuda_abi.h"
+#include "kernels/abi/cuda.h"
 
 namespace packlane::testing {
 

@@ -1,0 +1,141 @@
+"""Writing a bundle, whole or not at all."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from .. import _core
+from .._errors import PacklaneError
+from .._runtime.devices import GPU_KINDS
+from .._runtime.gpu_check import expected_results
+from .._system import progress
+from .._system.files import replace_folder, staging_folder
+from .._system.mapped import unchanged
+from .._text.vocabulary import build_tokenizer, missing_vocabulary
+from . import iree_compiler
+from .bundle import ARCHIVE, TOKENIZER, VMFB, Bundle
+from .checksums import checksum
+from .manifest import FORMAT_VERSION, MANIFEST, manifest_checksum, parts_in
+from .options import CompileOptions, core_options, runtime_of
+
+
+def compile_bundle(source: Path, output: Path, options: CompileOptions, *, with_vmfb: bool = True) -> None:
+    """Replaces an earlier bundle at `output`, but nothing else."""
+    output = output.resolve()
+    _refuse_foreign_files(output)
+    file = _core.GgufFile(source)
+    with staging_folder(output) as staging:
+        with unchanged(file):
+            write_bundle(file, source, staging / "bundle", options, with_vmfb=with_vmfb)
+        _refuse_foreign_files(output)
+        replace_folder(staging / "bundle", output)
+
+
+def write_bundle(
+    file: _core.GgufFile,
+    source: Path,
+    folder: Path,
+    options: CompileOptions,
+    *,
+    with_vmfb: bool = True,
+    twin: Bundle | None = None,
+) -> None:
+    """`twin` is a bundle known to have the same archive, which is then shared with it."""
+    runtime = runtime_of(options.get("target", "host"))
+    if with_vmfb and options.get("encodings_on_types"):
+        raise PacklaneError(f"{runtime.upper()} cannot compile encodings on types: emit MLIR only")
+    # XLA compiles a function when it is first called.
+    with_vmfb = with_vmfb and runtime == "iree"
+    compiled = _core.compile_model(file, core_options(options))
+    for line in compiled.report:
+        progress.note(f"note: {line}")
+    flags = compiled.target.iree_flags + compiled.module.iree_flags
+    compiled.module.write_text(folder)
+    gpu_check = None
+    with ThreadPoolExecutor(1) as pool, ExitStack() as compiler:
+        if with_vmfb:
+            finish = compiler.enter_context(iree_compiler.compiling(folder, flags, folder / VMFB))
+        digest = pool.submit(checksum, file.paths)
+        text_settings = _write_tokenizer(file, source, folder, options.get("pre_tokenizer"))
+        _write_archive(compiled.module, folder / ARCHIVE, twin)
+        # The cache notes this checksum, so it is not computed again once IREE has finished.
+        checksum([folder / ARCHIVE])
+        if compiled.target.device in GPU_KINDS:
+            with progress.step("Computing results to check the GPU against"):
+                gpu_check = expected_results(_core.ModelProgram(file, core_options(options)))
+        if with_vmfb:
+            with progress.step(f"Compiling for {compiled.target.name}"):
+                finish()
+
+    kernels = "tuned" if compiled.target.tuned_kernels else "portable"
+    settled = {"target": compiled.target.name, "kernels": kernels, "context": compiled.context}
+    cache_types = {key: str(options.get(key, "f16")).lower() for key in ("cache_type_k", "cache_type_v")}
+    parts = {
+        path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()
+    }
+    manifest = {
+        "packlane_bundle": FORMAT_VERSION,
+        "source": {"path": str(source.absolute()), "sha256": digest.result()},
+        "architecture": compiled.architecture,
+        "pooling": compiled.pooling or None,
+        **settled,
+        "trained_context": compiled.trained_context,
+        "options": {key: value for key, value in options.items() if key != "dump_passes"}
+        | settled
+        | cache_types,
+        "iree": {"version": iree_compiler.installed_version(), "flags": flags},
+        "report": compiled.report,
+        "files": {name: path.stat().st_size for name, path in parts.items()},
+        "fingerprints": {name: checksum([path]) for name, path in parts.items()},
+        "entry_points": compiled.module.entry_points(),
+        "kernel_work": compiled.module.kernel_work(),
+        "text": text_settings,
+        "tensors": compiled.module.tensors(),
+        "gpu_check": gpu_check,
+    }
+    manifest["checksum"] = manifest_checksum(manifest)
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+
+
+def _write_tokenizer(
+    file: _core.GgufFile, source: Path, folder: Path, pre_tokenizer: str | None
+) -> dict[str, Any]:
+    """The text settings, or why there are none. Logits and the module need no tokenizer."""
+    if refusal := missing_vocabulary(file.metadata(longest=0), str(source)):
+        return {"refusal": refusal}
+    try:
+        tokenizer_json, settings = build_tokenizer(file.metadata(), str(source), pre_tokenizer)
+    except PacklaneError as error:
+        progress.note(f"note: the bundle takes only token ids, not text: {error}")
+        return {"refusal": str(error)}
+    (folder / TOKENIZER).write_text(tokenizer_json, encoding="utf-8")
+    return asdict(settings)
+
+
+def _write_archive(module: _core.Module, path: Path, twin: Bundle | None) -> None:
+    if twin:
+        with suppress(OSError):  # Some file systems have no hard links.
+            path.hardlink_to(twin.folder / ARCHIVE)
+            if checksum([path]) == twin.manifest["fingerprints"][ARCHIVE]:
+                return
+            path.unlink()
+    with progress.step("Packing the weights") as report:
+        module.write_archive(path, report)
+
+
+def _refuse_foreign_files(output: Path) -> None:
+    if not output.exists():
+        return
+    if not output.is_dir():
+        raise PacklaneError(f"{output}: is a file, and a bundle is a folder")
+    if Path.cwd().is_relative_to(output):
+        raise PacklaneError(f"{output}: a bundle cannot replace the current folder; name a new one")
+    own = {path for part in parts_in(output) for path in (part, part.parent)}
+    found = {path.relative_to(output) for path in output.rglob("*") if path not in own}
+    if found:
+        raise PacklaneError(
+            f"{output}: holds {min(found)}, which is no part of a bundle; name another folder"
+        )

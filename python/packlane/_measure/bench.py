@@ -1,0 +1,50 @@
+"""Speed as llama-bench measures it: random tokens, no tokenizing or sampling, one warm-up."""
+
+import random
+import statistics
+import time
+from dataclasses import dataclass
+
+from .._errors import PacklaneError
+from .._runtime.model import Model
+
+
+@dataclass(frozen=True)
+class Speed:
+    """The field names are llama-bench's. Speeds are in tokens per second."""
+
+    n_prompt: int
+    n_gen: int
+    n_depth: int
+    avg_ts: float
+    stddev_ts: float
+    samples_ts: list[float]
+
+    @property
+    def test(self) -> str:
+        name = f"pp{self.n_prompt}" if self.n_prompt else f"tg{self.n_gen}"
+        return f"{name} @ d{self.n_depth}" if self.n_depth else name
+
+
+def measure(model: Model, prompt: int, generated: int, depth: int, repetitions: int) -> list[Speed]:
+    """`depth` tokens are in the cache before each test."""
+    needed = depth + max(prompt, generated)
+    if needed > model.context_length:
+        raise PacklaneError(f"the test needs a context of {needed} tokens, not {model.context_length}")
+    tokens = random.Random(0).choices(range(model.vocabulary_size), k=needed)
+
+    def seconds(start: int, count: int, batch: int) -> float:
+        began = time.perf_counter()
+        for position in range(start, start + count, batch):
+            model._forward(tokens[position : min(position + batch, start + count)], position)
+        return time.perf_counter() - began
+
+    seconds(0, depth, model._batch)
+    speeds = []
+    for n_prompt, n_gen, batch in ((prompt, 0, model._batch), (0, generated, 1)):
+        if count := n_prompt + n_gen:
+            seconds(depth, min(count, batch), batch)
+            samples = [count / seconds(depth, count, batch) for _ in range(repetitions)]
+            spread = statistics.stdev(samples) if repetitions > 1 else 0.0
+            speeds.append(Speed(n_prompt, n_gen, depth, statistics.mean(samples), spread, samples))
+    return speeds

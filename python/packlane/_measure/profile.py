@@ -1,0 +1,86 @@
+"""Time for each op, from IREE's own benchmark tool and profiler."""
+
+import json
+import re
+import tempfile
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from .._bundle.bundle import ARCHIVE, Bundle
+from .._bundle.cache import runnable_module
+from .._errors import PacklaneError
+from .._runtime.devices import device_for
+from .._runtime.iree_devices import thread_flag
+from .._system.children import running
+
+_OPS_WITHOUT_WEIGHTS = re.compile(r"packlane_([a-z]+)_\d+")
+
+
+@dataclass
+class OpTime:
+    """Totals over one call of the function."""
+
+    op: str
+    calls: float = 0
+    seconds: float = 0
+    bytes_read: float = 0
+    """Of weights or of the KV cache."""
+    operations: float = 0
+
+
+def profile(
+    bundle: Bundle, tokens: int, position: int, threads: int | None, repetitions: int
+) -> list[OpTime]:
+    """One decode step, or one batch of up to `tokens`. The slowest op comes first."""
+    manifest = bundle.manifest
+    function = "decode" if tokens == 1 else "prefill"
+    entry = manifest["entry_points"][function]
+    if entry["weight_arguments"]:
+        raise PacklaneError(f"{bundle.folder}: cannot be profiled, as its weights are arguments")
+    if device_for(manifest["target"]).kind != "cpu":
+        raise PacklaneError("only a CPU target can be profiled")
+    rows = entry["inputs"][0]["shape"][0]
+    tokens = min(tokens, rows)
+    span = f"2xi32={position} {tokens}" if bundle.slots == 1 else f"3xi32={position} {tokens} 0"
+    with tempfile.TemporaryDirectory() as folder:
+        trace = Path(folder) / "trace"
+        _iree_tool(
+            "iree-benchmark-module",
+            f"--module={runnable_module(bundle).absolute()}",
+            *(f"--parameters=model={ARCHIVE}", "--parameter_mode=preload", thread_flag(threads)),
+            *(f"--function={function}", f"--input={rows}xi32=1", f"--input={span}"),
+            f"--benchmark_min_time={repetitions}x",
+            *("--device_profiling_mode=host-execution", f"--device_profiling_output={trace}"),
+            folder=bundle.folder,
+        )
+        lines = _iree_tool("iree-profile", "dispatch", "--format=jsonl", str(trace), folder=bundle.folder)
+    kernels = [row for row in map(json.loads, lines.splitlines()) if row["type"] == "host_dispatch_group"]
+
+    times: dict[str, OpTime] = {}
+    for kernel in kernels:
+        work = manifest["kernel_work"].get(kernel["key"], {})
+        plain = _OPS_WITHOUT_WEIGHTS.fullmatch(kernel["key"])
+        op = work.get("description") or (plain[1] if plain else "compiled by IREE")
+        is_batched = "matmul" in kernel["key"]
+        if work and tokens > 1 and not is_batched:
+            op += ", last token"
+        time = times.setdefault(op, OpTime(op))
+        calls = kernel["count"] / repetitions
+        time.calls += calls
+        time.seconds += kernel["total_ns"] / repetitions / 1e9
+        time.bytes_read += calls * work.get("weight_bytes", 0)
+        time.operations += calls * 2 * work.get("weight_elements", 0) * (tokens if is_batched else 1)
+    if "attention" in times:
+        share = (position + tokens) / (manifest["context"] * bundle.slots)
+        times["attention"].bytes_read = bundle.cache_bytes * share
+    return sorted(times.values(), key=lambda time: -time.seconds)
+
+
+def _iree_tool(name: str, *arguments: str, folder: Path) -> str:
+    program = str(files("iree._runtime_libs") / name)
+    with running([program, *arguments], folder) as child:
+        output, messages = child.communicate()
+    if child.returncode != 0:
+        raise PacklaneError(f"{name} failed: {messages.strip()[:400]}")
+    return output

@@ -1,0 +1,78 @@
+"""Compiles and runs the probe that the core compares with eager execution."""
+
+import hashlib
+import tempfile
+from pathlib import Path
+from typing import get_args
+
+import iree.runtime
+
+from .. import _core
+from .._bundle import iree_compiler
+from .._bundle.bundle import ARCHIVE, MLIR, VMFB, Bundle
+from .._bundle.options import core_options
+from .._bundle.source import source_of
+from .._errors import PacklaneError
+from .._runtime.devices import device_for
+from .._runtime.embedder import Embedder, Pooling
+from .._runtime.iree_module import Runtime
+from .._runtime.loading import LoadedModule
+from .._runtime.model import Model
+from .._system import progress
+from .._system.mapped import unchanged
+
+
+def _executor_of(bundle: Bundle, threads: int | None) -> _core.Executor:
+    if not bundle.is_embedding_model:
+        return Model(bundle, threads)._executor
+    embedder = Embedder(bundle, threads)
+    return _core.PythonExecutor(
+        lambda tokens, _: embedder._pooled(tokens)[0].reshape(1, -1),
+        embedder.context_length,
+        embedder.context_length,
+        len(get_args(Pooling)) * embedder.width,
+    )
+
+
+def _load_probe(probe: _core.Module, bundle: Bundle, folder: Path, threads: int | None) -> LoadedModule:
+    probe.write_text(folder)
+    target, archive = bundle.manifest["target"], bundle.folder / ARCHIVE
+    if bundle.runtime == "xla":
+        from .._xla.runtime import XlaRuntime
+
+        return XlaRuntime(folder / MLIR, archive, threads)
+    flags = _core.find_target(target).iree_flags + probe.iree_flags
+    iree_compiler.compile_module(folder, flags, folder / VMFB)
+    return Runtime(folder / VMFB, archive, probe.entry_points(), probe.tensors(), threads, device_for(target))
+
+
+def verify(bundle: Bundle, source: Path | None, threads: int | None) -> list[_core.Comparison]:
+    file = source_of(bundle, source, afresh=True)
+    with unchanged(file), tempfile.TemporaryDirectory() as scratch:
+        with progress.step("Checking that all weights are finite"):
+            verifier = _core.Verifier(file, core_options(bundle.options))
+        if ARCHIVE in bundle.manifest.get("sampled_parts", ()):
+            _compare_archive(verifier.probe, bundle, Path(scratch))
+        executor = _executor_of(bundle, threads)
+        with progress.step("Compiling a probe of every op"):
+            probe = _load_probe(verifier.probe, bundle, Path(scratch), threads)
+        with progress.step("Running each op eagerly"):
+            return verifier.run(probe.call, executor)
+
+
+def _compare_archive(probe: _core.Module, bundle: Bundle, folder: Path) -> None:
+    """An archive without a full checksum is compared with one that is packed again from the source."""
+    with progress.step("Packing the weights again") as report:
+        probe.write_archive(folder / ARCHIVE, report)
+    stored, packed = (_weights_in(place / ARCHIVE) for place in (bundle.folder, folder))
+    for name, digest in packed.items():
+        if stored.get(name) != digest:
+            raise PacklaneError(
+                f"{bundle.folder / ARCHIVE}: was changed: tensor {name!r} is not the source's"
+            )
+
+
+def _weights_in(archive: Path) -> dict[str, bytes]:
+    index = iree.runtime.ParameterIndex()
+    index.load(str(archive), format="irpa")
+    return {name: hashlib.sha256(entry.file_view).digest() for name, entry in index.items()}

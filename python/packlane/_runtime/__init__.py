@@ -1,0 +1,1 @@
+"""Loading a bundle on a device, and running it."""

@@ -1,0 +1,78 @@
+"""A loaded embedding model."""
+
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, get_args
+
+from .._bundle.bundle import Bundle
+from .._errors import PacklaneError
+from .loading import check_tokens, load_parts, require_finite
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+Pooling = Literal["mean", "cls", "last"]
+"""In the order of the rows that the entry point gives."""
+
+
+class Embedder:
+    """Made by `packlane.load_embedder`. The calls of several threads take turns."""
+
+    def __init__(self, bundle: Bundle, threads: int | None = None, device: str | None = None) -> None:
+        manifest = bundle.manifest
+        self._source = manifest["source"]["path"]
+        if not bundle.is_embedding_model:
+            raise PacklaneError(f"{self._source}: a {manifest['architecture']} model gives no embeddings")
+        self._runtime, self._tokenizer = load_parts(bundle, threads, device)
+        self.context_length: int = manifest["context"]
+        self.width: int = manifest["entry_points"]["embed"]["outputs"][0]["shape"][1]
+        self._vocabulary_size = bundle.vocabulary_size
+        self._pooling = manifest.get("pooling")
+        self._lock = threading.Lock()
+
+    def tokenize(self, text: str) -> list[int]:
+        return self._tokenizer.result().encode(text)
+
+    def embed(
+        self,
+        texts: str | Sequence[str | Sequence[int]],
+        *,
+        pooling: Pooling | None = None,
+        normalize: bool = True,
+        truncate: bool = False,
+    ) -> "NDArray[np.float32]":
+        """`[texts, width]`. A text may be token ids. `pooling` takes the place of the model's own."""
+        import numpy as np
+
+        row = self._row_of(pooling)
+        batch: Sequence[str | Sequence[int]] = [texts] if isinstance(texts, str) else texts
+        inputs = [self._tokens_of(text, number, truncate) for number, text in enumerate(batch, 1)]
+        vectors = np.empty((len(inputs), self.width), np.float32)
+        for index, tokens in enumerate(inputs):
+            with self._lock:
+                plain, unit = self._pooled(tokens)
+                require_finite(plain[row], f"the vector of text {index + 1}")
+                vectors[index] = (unit if normalize else plain)[row]
+        return vectors
+
+    def _row_of(self, pooling: Pooling | None) -> int:
+        if (pooling := pooling or self._pooling) not in get_args(Pooling):
+            choices = ", ".join(get_args(Pooling))
+            raise PacklaneError(f"{self._source}: choose the pooling with --pooling: one of {choices}")
+        return get_args(Pooling).index(pooling)
+
+    def _pooled(self, tokens: list[int]) -> "list[NDArray[np.float32]]":
+        return self._runtime.call("embed", [tokens, [0, len(tokens)]])
+
+    def _tokens_of(self, text: str | Sequence[int], number: int, truncate: bool) -> list[int]:
+        tokens = self.tokenize(text) if isinstance(text, str) else list(text)
+        if truncate:
+            stated = None if self._tokenizer.exception() else self._tokenizer.result().settings.max_length
+            # The last token is the separator.
+            del tokens[min(self.context_length, stated or self.context_length) - 1 : -1]
+        try:
+            check_tokens(tokens, self.context_length, self._vocabulary_size)
+        except PacklaneError as error:
+            raise PacklaneError(f"text {number}: {error}") from error
+        return tokens

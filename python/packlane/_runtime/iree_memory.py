@@ -1,0 +1,83 @@
+"""How arguments reach a device, and how results come back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import iree.runtime as iree
+import numpy as np
+from numpy.typing import NDArray
+
+from .devices import Device
+from .iree_devices import open_cpu, open_gpu
+
+ELEMENTS = {
+    "i8": (np.int8, iree.HalElementType.INT_8),
+    "i32": (np.int32, iree.HalElementType.INT_32),
+    "f16": (np.float16, iree.HalElementType.FLOAT_16),
+    "bf16": (np.uint16, iree.HalElementType.BFLOAT_16),
+    "f32": (np.float32, iree.HalElementType.FLOAT_32),
+}
+
+Input = tuple[Any, NDArray[Any]]
+"""A buffer view on the device, and the array that its values are written to."""
+
+_ON_HOST = (
+    iree.MemoryType.HOST_LOCAL | iree.MemoryType.DEVICE_VISIBLE,
+    iree.BufferUsage.DEFAULT | iree.BufferUsage.MAPPING,
+)
+_ON_GPU = (iree.MemoryType.DEVICE_LOCAL, iree.BufferUsage.DEFAULT)
+
+
+class HostMemory:
+    """The CPU works on the arrays and on the archive where they lie."""
+
+    def __init__(self, threads: int | None) -> None:
+        self.device = open_cpu(threads)
+
+    def hold(self, weight: memoryview) -> Any:
+        return self.device.allocator.import_host_allocation(weight, *_ON_HOST)
+
+    def new_input(self, shape: Sequence[int], dtype: str) -> Input:
+        numpy_type, element = ELEMENTS[dtype]
+        zeros = np.zeros(shape, numpy_type)
+        view = self.device.allocator.allocate_buffer_copy(*_ON_HOST, self.device, zeros, element)
+        return view, view.map().asarray(shape, zeros.dtype)
+
+    def send(self, inputs: Sequence[Input]) -> None:
+        pass
+
+    def read(self, view: Any) -> NDArray[np.float32]:
+        values: NDArray[np.float32] = view.map().asarray(view.shape, np.dtype(np.float32))
+        return values
+
+
+class GpuMemory:
+    """Everything is copied to and from the GPU's own memory."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = open_gpu(device)
+
+    def hold(self, weight: memoryview) -> Any:
+        return self.device.allocator.allocate_buffer_copy(*_ON_GPU, self.device, weight)
+
+    def new_input(self, shape: Sequence[int], dtype: str) -> Input:
+        numpy_type, element = ELEMENTS[dtype]
+        zeros = np.zeros(shape, numpy_type)
+        return self.device.allocator.allocate_buffer_copy(*_ON_GPU, self.device, zeros, element), zeros
+
+    def send(self, inputs: Sequence[Input]) -> None:
+        for view, array in inputs:
+            self._copy(
+                self.device.allocator.allocate_buffer_copy(*_ON_HOST, self.device, array), view.get_buffer()
+            )
+
+    def read(self, view: Any) -> NDArray[np.float32]:
+        # IREE's own DeviceArray imports a NumPy array, which is not aligned enough for Vulkan.
+        staged = self.device.allocator.allocate_buffer(*_ON_HOST, view.get_buffer().byte_length())
+        self._copy(view.get_buffer(), staged)
+        return np.array(staged.map().asarray(view.shape, np.dtype(np.float32)), np.float32)
+
+    def _copy(self, source: Any, target: Any) -> None:
+        copied = self.device.create_semaphore(0)
+        self.device.queue_copy(source, target, [], [(copied, 1)])
+        copied.wait(1)

@@ -1,0 +1,81 @@
+"""What every kind of model needs to run: its module in a runtime, and its tokenizer."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Protocol
+
+from .. import _core
+from .._bundle.bundle import ARCHIVE, MLIR, Bundle
+from .._bundle.cache import runnable_module
+from .._errors import PacklaneError
+from .._system.machine import memory_bytes
+from .._text.tokenizer import Tokenizer
+from .devices import Device, device_for
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import ArrayLike, NDArray
+
+
+class LoadedModule(Protocol):
+    """In IREE or in XLA."""
+
+    def call(self, name: str, inputs: "Sequence[ArrayLike]") -> "list[NDArray[np.float32]]": ...
+
+
+def load_parts(
+    bundle: Bundle, threads: int | None, device: str | None, chat_template: str | None = None
+) -> tuple[LoadedModule, Future[Tokenizer]]:
+    """A bundle without a usable tokenizer still takes ids, so that error waits in the future."""
+    chosen = _device_of(bundle, device)
+    _check_memory(bundle)
+    # Both take long to load. The tokenizer's temporaries are gone before the KV cache is made.
+    with ThreadPoolExecutor(1) as loader:
+        tokenizer = loader.submit(bundle.load_tokenizer, chat_template)
+        if bundle.runtime == "xla":
+            from .._xla.runtime import XlaRuntime
+
+            return XlaRuntime(bundle.folder / MLIR, bundle.folder / ARCHIVE, threads), tokenizer
+        from .iree_module import Runtime
+    _core.release_free_memory()
+    manifest = bundle.manifest
+    module, archive = runnable_module(bundle), bundle.folder / ARCHIVE
+    runtime = Runtime(module, archive, manifest["entry_points"], manifest["tensors"], threads, chosen)
+    if chosen.kind != "cpu":
+        from .gpu_check import check_first_use
+
+        check_first_use(bundle, runtime, chosen)
+    return runtime, tokenizer
+
+
+def check_tokens(tokens: Sequence[int], context: int, vocabulary: int) -> None:
+    if not 1 <= len(tokens) <= context:
+        raise PacklaneError(f"got {len(tokens)} tokens; the context holds from 1 to {context}")
+    if outside := [token for token in tokens if not 0 <= token < vocabulary]:
+        raise PacklaneError(f"token {outside[0]} is outside the vocabulary of {vocabulary}")
+
+
+def require_finite(values: "NDArray[np.float32]", name: str) -> None:
+    import numpy as np
+
+    if not np.isfinite(values).all():
+        raise PacklaneError(f"{name} holds NaN or infinite values; the model's weights may be damaged")
+
+
+def _device_of(bundle: Bundle, name: str | None) -> Device:
+    try:
+        return device_for(bundle.manifest["target"], name)
+    except PacklaneError as error:
+        raise PacklaneError(f"{bundle.folder}: {error}") from error
+
+
+def _check_memory(bundle: Bundle) -> None:
+    cache = bundle.cache_bytes
+    memory = memory_bytes()
+    if cache > memory:
+        each = f" in each of {bundle.slots} slots" if bundle.slots > 1 else ""
+        raise PacklaneError(
+            f"a context of {bundle.manifest['context']} tokens{each} "
+            f"needs a KV cache of {cache / 1e9:.1f} GB, "
+            f"and this process may use {memory / 1e9:.1f} GB of memory"
+        )

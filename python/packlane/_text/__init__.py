@@ -1,0 +1,1 @@
+"""Between text and tokens: tokenizers, chat templates and the text of a reply."""

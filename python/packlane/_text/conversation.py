@@ -1,0 +1,147 @@
+"""From messages to the ids of a prompt, through the model's chat template."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from .._errors import PacklaneError
+from .disguise import Disguise, any_of, random_digits
+from .templates import TemplateRefusal, render_chat, standard_message
+from .tokenizer import SPELLED_ROLES, TextTooLong, Tokenizer
+
+Message = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    tokens: list[int]
+    opens_turn: bool = False
+    """Whether the reply starts a message of the assistant, and does not continue a text."""
+
+
+def chat_prompt(
+    tokenizer: Tokenizer,
+    messages: Sequence[Mapping[str, Any]],
+    variables: Mapping[str, Any] | None = None,
+    limit: int | None = None,
+) -> Prompt:
+    """The conversation, and then the opening of the assistant's turn. A last message of its own stays open.
+
+    `variables` are more of the template's, such as `tools` or `enable_thinking`. A control token that is
+    spelled in them or in a message stays text. `limit` is as for `Tokenizer.encode`.
+    """
+    settings = tokenizer.settings
+    if not settings.chat_template:
+        raise PacklaneError(
+            "the model has no chat template; give one with --chat-template or --chat-template-file"
+        )
+    disguise = Disguise(
+        lambda text: [tokenizer.controls[token].content for token in tokenizer.controls_in(text)]
+    )
+    spellings = {role: tokenizer.spelling(getattr(settings, role)) for role in SPELLED_ROLES}
+    given = spellings | disguise.hide({**(variables or {}), "messages": messages})
+    template = (settings.tool_template if given.get("tools") is not None else None) or settings.chat_template
+    turns = list(map(standard_message, given["messages"]))
+
+    last = turns[-1] if turns else {}
+    is_continued = (
+        last.get("role") == "assistant"
+        and isinstance(last.get("content"), str)
+        and not given.get("add_generation_prompt")
+    )
+    if is_continued and not last["content"]:
+        # Front ends add an empty message for the reply that is to come.
+        turns, is_continued = turns[:-1], False
+    end = random_digits()
+    if is_continued:
+        turns[-1] = last | {"content": last["content"] + end}
+        given["add_generation_prompt"] = False
+    text = render_chat(template, given | {"messages": _with_system_shown(template, given, turns)})
+    if is_continued and end not in text:
+        raise PacklaneError(
+            "the chat template leaves out the assistant's last message, so it cannot be continued"
+        )
+    text = text.partition(end)[0]
+
+    if settings.add_bos and settings.bos_token not in tokenizer.controls:
+        text = text.removeprefix(spellings["bos_token"])
+    if disguise.is_used:
+        return Prompt(tokenizer.opened(_encode_disguised(tokenizer, text, disguise, limit)), not is_continued)
+    return Prompt(tokenizer.encode_prompt(text, limit=limit), not is_continued)
+
+
+def _with_system_shown(template: str, variables: Mapping[str, Any], turns: list[Message]) -> list[Message]:
+    """Some templates refuse or skip a system message, or any but the first. It then joins its neighbour."""
+    if any(map(_is_system, turns)):
+        for candidate in (turns, _joined(turns, keeps_first=True)):
+            if _shows_system(template, variables, candidate):
+                return candidate
+    return _joined(turns, keeps_first=False)
+
+
+def _is_system(message: Message) -> bool:
+    return message.get("role") == "system" and isinstance(message.get("content"), str)
+
+
+def _shows_system(template: str, variables: Mapping[str, Any], turns: list[Message]) -> bool:
+    mark = random_digits()
+    marked = [
+        turn | {"content": f"{mark}x{place}x"} if _is_system(turn) else turn
+        for place, turn in enumerate(turns)
+    ]
+    with suppress(TemplateRefusal):
+        shown = re.findall(rf"{mark}x(\d+)x", render_chat(template, {**variables, "messages": marked}))
+        return len(set(shown)) == sum(map(_is_system, turns))
+    return False
+
+
+def _joined(turns: list[Message], *, keeps_first: bool) -> list[Message]:
+    """A system message starts the user's next message, or ends the last. `keeps_first` spares the opening."""
+    result: list[Message] = []
+    waiting: list[str] = []
+
+    def flush() -> None:
+        text = "\n".join(waiting)
+        waiting.clear()
+        if result and result[-1].get("role") == "user" and isinstance(result[-1].get("content"), str):
+            result[-1] = result[-1] | {"content": f"{result[-1]['content']}\n{text}"}
+        else:
+            result.append({"role": "system" if keeps_first and not result else "user", "content": text})
+
+    for turn in turns:
+        if _is_system(turn):
+            waiting.append(turn["content"])
+            continue
+        takes_text = turn.get("role") == "user" and isinstance(turn.get("content"), str)
+        if waiting and takes_text and (result or not keeps_first):
+            turn = turn | {"content": "\n".join([*waiting, turn["content"]])}
+            waiting.clear()
+        elif waiting:
+            flush()
+        result.append(turn)
+    if waiting:
+        flush()
+    return result
+
+
+def _encode_disguised(tokenizer: Tokenizer, prompt: str, disguise: Disguise, limit: int | None) -> list[int]:
+    """The control tokens left in `prompt` are the template's own. What lies between them is text."""
+    tokens = {tokenizer.controls[token].content: token for token in tokenizer.controls_in(prompt)}
+    parts = any_of(tokens).split(prompt)
+    markers = [tokens[spelling] for spelling in parts[1::2]]
+    ids: list[int] = []
+    for before, text, after in zip([None, *markers], parts[::2], [*markers, None], strict=True):
+        if before is not None and tokenizer.controls[before].rstrip:
+            text = text.lstrip()
+        if after is not None and tokenizer.controls[after].lstrip:
+            text = text.rstrip()
+        if before is None or tokenizer.adds_space_after_controls or tokenizer.settings.byte_level:
+            ids += tokenizer.encode(disguise.reveal(text), add_bos=False, parse_special=False, limit=limit)
+        else:
+            ids += tokenizer.encode_within(disguise.reveal(text), limit)
+        ids += [] if after is None else [after]
+        if limit is not None and len(ids) > limit:
+            raise TextTooLong(f"the text has more than {limit} tokens")
+    return ids

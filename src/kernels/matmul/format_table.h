@@ -1,0 +1,27 @@
+// A format's kernels by address, for code that is built once for all formats.
+#pragma once
+
+#include "kernels/common.h"
+#include "kernels/abi/experts.h"
+
+namespace packlane::kernels {
+
+struct FormatTable {
+  template <class Format, class Kernels>
+  static FormatTable of() {
+    return {Kernels::prepare_row, Kernels::prepare_token, Kernels::matvec, Kernels::multiply_panel,
+            requires { typename Format::Element; }};
+  }
+
+  void (*prepare_row)(const InputRow& row, size_t columns, void* activations);
+  void (*prepare_token)(const InputRow& row, size_t columns, void* activations, size_t token);
+  void (*matvec)(const uint8_t* weight, const void* activations, size_t columns,
+                 const Output& output, Range rows);
+  void (*multiply_panel)(const uint8_t* weight, const void* activations, size_t columns,
+                         Range tokens, const Output& output, size_t row);
+  bool is_dense;
+};
+
+static_assert(sizeof(FormatTable) <= kFormatTableBytes);
+
+}  // namespace packlane::kernels

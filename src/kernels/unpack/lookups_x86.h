@@ -1,0 +1,194 @@
+// Table look-ups on x86. kernels/unpack/lookups.h says what each does.
+#pragma once
+
+#include "kernels/unpack/lookup_tables.h"
+
+namespace packlane::kernels {
+
+PACKLANE_INLINE __m256i in_both_halves(const NibbleTable& table) {
+  return _mm256_broadcastsi128_si256(load<__m128i>(table.items));
+}
+
+PACKLANE_INLINE HalfWords load_bytes_as_halves(const void* address) {
+  return bits_as<HalfWords>(_mm_cvtepi8_epi16(_mm_cvtsi64_si128(load<int64_t>(address))));
+}
+
+#ifdef __AVX512VBMI__
+
+// The masked forms are used because GCC 12 warns about the undefined lanes of the plain ones.
+inline constexpr __mmask32 kAllBytes = 0xffffffff;
+inline constexpr __mmask64 kAllWideBytes = ~__mmask64{0};
+
+/// With this a multishift makes byte i of each lane the 8 bits from bit `first + i * step` on,
+/// where `first` may be -1. Bits from outside the lane are arbitrary.
+constexpr int64_t window_starts(size_t first, size_t step) {
+  uint64_t starts = 0;
+  PACKLANE_UNROLL
+  for (size_t byte = 0; byte < 8; ++byte) {
+    starts |= (byte / 4 * 32 + first + byte % 4 * step) % 64 << (8 * byte);
+  }
+  return static_cast<int64_t>(starts);
+}
+
+PACKLANE_INLINE __m512i bit_windows(__m512i value, size_t first, size_t step) {
+  return _mm512_maskz_multishift_epi64_epi8(kAllWideBytes,
+                                            _mm512_set1_epi64(window_starts(first, step)), value);
+}
+
+/// The bits of `ones` where each lane's `mask` has a 1, and those of `zeros` elsewhere.
+PACKLANE_INLINE __m512i mix_bits(__m512i ones, __m512i zeros, int32_t mask) {
+  return _mm512_ternarylogic_epi32(ones, zeros, _mm512_set1_epi32(mask), 0xe4);
+}
+
+PACKLANE_INLINE __m512i joined(Words low, Words high) {
+  return _mm512_maskz_inserti64x4(0xff, _mm512_castsi256_si512(native(low)), native(high), 1);
+}
+
+PACKLANE_INLINE Words half_of(__m512i value, size_t half) {
+  return bits_as<Words>(half == 0 ? __builtin_shufflevector(value, value, 0, 1, 2, 3)
+                                  : __builtin_shufflevector(value, value, 4, 5, 6, 7));
+}
+
+PACKLANE_INLINE Words look_up_nibbles(const NibbleTable& table, Words value) {
+  return bits_as<Words>(
+      _mm256_maskz_permutexvar_epi8(kAllBytes, native(value), in_both_halves(table)));
+}
+
+PACKLANE_INLINE WideWords look_up_nibbles(const NibbleTable& table, WideWords value) {
+  const __m512i items = _mm512_maskz_broadcast_i32x4(kAllLanes, load<__m128i>(table.items));
+  return bits_as<WideWords>(
+      _mm512_maskz_permutexvar_epi8(kAllWideBytes, bits_as<__m512i>(value), items));
+}
+
+PACKLANE_INLINE Words spread_fields(Words value, size_t first, size_t bits) {
+  const __m256i windows = _mm256_maskz_multishift_epi64_epi8(
+      kAllBytes, _mm256_set1_epi64x(window_starts(first, bits)), native(value));
+  return bits_as<Words>(windows) & (((1U << bits) - 1) * kEachByte);
+}
+
+/// The low bytes of a codebook's entries, or the high ones.
+template <class Book, size_t kByte>
+inline constexpr auto kEntryBytes = make_table<uint8_t, Book::kEntries>(
+    [](size_t entry) { return Book::kBook.entries[entry] >> (8 * kByte); });
+
+/// The codes by 6 bits: the level number from bit 1 on, and the flag in bit `kFlagBit`.
+template <class Book, size_t kFlagBit>
+inline constexpr auto kCodesByWindow = make_table<uint8_t, 64>([](size_t bits) {
+  const size_t level = (bits >> 1) & (Book::kLevelBits == 2 ? 3 : 7);
+  return Book::kCodes.items[level + 8 * ((bits >> kFlagBit) & 1)];
+});
+
+/// One permute looks 64 indices up in a slice of 128 entries, which is far faster than a gather.
+/// Each replaces only the indices that fall into its slice.
+template <class Book>
+PACKLANE_INLINE void look_up_entry_bytes(Indices first, Indices second, __m512i (&bytes)[2]) {
+  const __m512i low = joined(first.low_bytes, second.low_bytes);
+  const __m512i slices = mix_bits(joined(first.high_bits, second.high_bits), low, 0x7f7f7f7f);
+  bytes[0] = low;
+  bytes[1] = low;
+  PACKLANE_UNROLL
+  for (size_t slice = 0; slice < Book::kEntries / 128; ++slice) {
+    const __mmask64 is_inside = _mm512_cmpeq_epi8_mask(
+        slices, _mm512_set1_epi8(static_cast<char>(slice % 2 * 128 + slice / 2)));
+    PACKLANE_UNROLL
+    for (size_t byte = 0; byte < 2; ++byte) {
+      const uint8_t* table =
+          (byte == 0 ? kEntryBytes<Book, 0> : kEntryBytes<Book, 1>).items + slice * 128;
+      bytes[byte] = _mm512_mask2_permutex2var_epi8(load<__m512i>(table), bytes[byte], is_inside,
+                                                   load<__m512i>(table + 64));
+    }
+  }
+}
+
+/// The level numbers of two groups, one in each half of the vectors, from bit 1 of each byte on.
+template <class Book, class IndicesAt>
+PACKLANE_INLINE void look_up_levels(const IndicesAt& indices_at, size_t first_group,
+                                    __m512i (&levels)[kGroupVectors]) {
+  __m512i bytes[2];
+  if constexpr (Book::kElements == 8) {
+    look_up_entry_bytes<Book>(indices_at(first_group), indices_at(first_group + 1), bytes);
+    PACKLANE_UNROLL
+    for (size_t j = 0; j < kGroupVectors; ++j) {
+      levels[j] = bit_windows(bytes[j % 2], j / 2 * 8 - 1, 2);
+    }
+  } else {
+    PACKLANE_UNROLL
+    for (size_t four = 0; four < 2; ++four) {
+      look_up_entry_bytes<Book>(indices_at(2 * first_group + four),
+                                indices_at(2 * first_group + 2 + four), bytes);
+      const __m512i entries[] = {mix_bits(bytes[0], _mm512_slli_epi16(bytes[1], 8), 0x00ff00ff),
+                                 mix_bits(_mm512_srli_epi16(bytes[0], 8), bytes[1], 0x00ff00ff)};
+      PACKLANE_UNROLL
+      for (size_t j = 0; j < 4; ++j) {
+        levels[4 * four + j] = bit_windows(entries[j % 2], j / 2 * 16 - 1, 4);
+      }
+    }
+  }
+}
+
+/// Two groups fill a vector. Both ask for the same work, so in the matvec the compiler does it
+/// once.
+template <class Book, class IndicesAt, class FlagsAt>
+PACKLANE_INLINE void look_up_group(const IndicesAt& indices_at, const FlagsAt& flags_at,
+                                   size_t index, Words (&codes)[kGroupVectors]) {
+  const size_t first = index / 2 * 2;
+  const __m512i flags = joined(flags_at(first), flags_at(first + 1));
+  __m512i levels[kGroupVectors];
+  look_up_levels<Book>(indices_at, first, levels);
+  PACKLANE_UNROLL
+  for (size_t j = 0; j < kGroupVectors; ++j) {
+    // One set of windows has the flags of an even vector in bit 0, and of the next in bit 4.
+    const __m512i windows = mix_bits(levels[j], bit_windows(flags, j / 2 * 8, 1), 0x0e0e0e0e);
+    const auto& table = j % 2 == 0 ? kCodesByWindow<Book, 0> : kCodesByWindow<Book, 4>;
+    codes[j] =
+        half_of(_mm512_maskz_permutexvar_epi8(kAllWideBytes, windows, load<__m512i>(table.items)),
+                index % 2);
+  }
+}
+
+#else
+
+PACKLANE_INLINE Words look_up_nibbles(const NibbleTable& table, Words value) {
+  return bits_as<Words>(_mm256_shuffle_epi8(in_both_halves(table), native(value & 0x0f0f0f0fU)));
+}
+
+#ifdef __AVXVNNI__
+
+template <class Book>
+PACKLANE_INLINE Words gather_entries(Indices indices, size_t byte) {
+  Words at = copy_byte(indices.low_bytes, byte, 1);
+  if constexpr (Book::kEntries > 256) {
+    at |= copy_byte(indices.high_bits, byte, 0x100);
+  }
+  const auto* table = reinterpret_cast<const int*>(kEntryNibbles<Book>.items);
+  return bits_as<Words>(_mm256_i32gather_epi32(table, native(at), 4));
+}
+
+#else
+
+/// Most CPUs with only AVX2 have slow gathers, so the entries are loaded one by one.
+template <class Book>
+PACKLANE_INLINE Words gather_entries(Indices indices, size_t byte) {
+  const __m256i low = native(indices.low_bytes);
+  const __m256i high = native(indices.high_bits);
+  // Each 64 bits hold the four indices of one row.
+  const __m256i rows[] = {_mm256_unpacklo_epi8(low, high), _mm256_unpackhi_epi8(low, high)};
+  const auto entry = [&](size_t row) {
+    const auto index =
+        static_cast<uint16_t>(rows[row / 2 % 2][row / 4 * 2 + row % 2] >> (16 * byte));
+    return static_cast<int>(kEntryNibbles<Book>.items[index]);
+  };
+  const auto four = [&entry](size_t first) {
+    __m128i entries = _mm_cvtsi32_si128(entry(first));
+    entries = _mm_insert_epi32(entries, entry(first + 1), 1);
+    entries = _mm_insert_epi32(entries, entry(first + 2), 2);
+    return _mm_insert_epi32(entries, entry(first + 3), 3);
+  };
+  return bits_as<Words>(_mm256_set_m128i(four(4), four(0)));
+}
+
+#endif
+
+#endif
+
+}  // namespace packlane::kernels

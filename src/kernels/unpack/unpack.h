@@ -1,0 +1,115 @@
+// What a packed format gives the shared cores. In kernels/formats/, a struct `Format` has:
+//
+//   kBlockElements, kBlockBytes
+//   Group                              a CodeGroup or an OffsetGroup
+//   Group unpack(TileBlock, size_t)    the group of 32 elements with that index in the block
+//
+// An `unpack` that is a template over its block serves the pairs of kernels/matmul/tile_pair.h as well,
+// which takes half the instructions on AVX-512.
+#pragma once
+
+#include "kernels/simd/simd.h"
+
+namespace packlane::kernels {
+
+/// The same block of 8 rows, interleaved. Offsets are those of the block in a file, and each read
+/// must have the width that the format's description gives the field.
+class OneTile {
+ public:
+  template <class Group>
+  using Holding = Group;
+
+  PACKLANE_INLINE OneTile(const uint8_t* bytes, const uint8_t* trailer)
+      : bytes_(bytes), trailer_(trailer) {}
+
+  /// The bytes after the weight's last block.
+  [[nodiscard]] PACKLANE_INLINE const uint8_t* trailer() const { return trailer_; }
+  /// Where the 8 rows' copies of the field at `offset` start.
+  [[nodiscard]] PACKLANE_INLINE const uint8_t* at(size_t offset) const {
+    return bytes_ + offset * kTileRows;
+  }
+
+  [[nodiscard]] PACKLANE_INLINE Words word(size_t offset) const { return load<Words>(at(offset)); }
+  [[nodiscard]] PACKLANE_INLINE Floats half(size_t offset) const { return load_halves(at(offset)); }
+
+ private:
+  const uint8_t* bytes_;
+  const uint8_t* trailer_;
+};
+
+template <class Tiles>
+struct BlockOf : Tiles {
+  /// `bits` bits from each of four bytes, starting at bit `shift`.
+  [[nodiscard]] PACKLANE_INLINE auto codes(size_t offset, size_t shift, size_t bits) const {
+    return codes_at(offset, shift, bits, 0);
+  }
+
+  /// The same, moved up to start at bit `target`.
+  [[nodiscard]] PACKLANE_INLINE auto codes_at(size_t offset, size_t shift, size_t bits,
+                                              size_t target) const {
+    const auto word = Tiles::word(offset);
+    const auto moved = shift >= target ? word >> (shift - target) : word << (target - shift);
+    return moved & ((((1U << bits) - 1) << target) * 0x01010101U);
+  }
+};
+
+using TileBlock = BlockOf<OneTile>;
+
+/// A group in vectors as wide as the block's.
+template <class Group, class Block>
+using GroupIn = typename Block::template Holding<Group>;
+
+inline constexpr size_t kGroupVectors = kGroupSize / 4;
+
+/// 32 elements of each row of a tile, as unsigned bytes up to `kLargestCode`:
+/// value = scale * (code - kZeroPoint). Codes above 129 need a zero point of 128. The group is cut
+/// into `kPartCount` equal parts, each with its own scale.
+template <int kLargestCode, int kZeroPoint, size_t kPartCount = 1>
+struct CodeGroup {
+  static constexpr int kLargest = kLargestCode;
+  static constexpr int kZero = kZeroPoint;
+  static constexpr size_t kParts = kPartCount;
+  static constexpr bool kHasOffset = false;
+  static_assert(kParts <= 2);
+
+  /// Vector j holds elements 4j to 4j + 3.
+  Words codes[kGroupVectors];
+  Floats scale[kParts];
+  /// Only of an OffsetGroup.
+  Floats offset[kParts];
+};
+
+/// The same with value = scale * code + offset.
+template <int kLargestCode, size_t kPartCount = 1>
+struct OffsetGroup : CodeGroup<kLargestCode, 0, kPartCount> {
+  static constexpr bool kHasOffset = true;
+};
+
+/// A weight in the kernel-feed order.
+template <class Format>
+struct TiledWeight {
+  static constexpr size_t kBlockGroups = Format::kBlockElements / kGroupSize;
+  static constexpr size_t kTileBlockBytes = Format::kBlockBytes * kTileRows;
+
+  PACKLANE_INLINE TiledWeight(const uint8_t* first_byte, size_t rows, size_t columns)
+      : bytes(first_byte),
+        tiles((rows + kTileRows - 1) / kTileRows),
+        groups(columns / kGroupSize),
+        tile_bytes(groups / kBlockGroups * kTileBlockBytes) {}
+
+  [[nodiscard]] PACKLANE_INLINE const uint8_t* tile(size_t index) const {
+    return bytes + index * tile_bytes;
+  }
+
+  [[nodiscard]] PACKLANE_INLINE typename Format::Group unpack(const uint8_t* block,
+                                                              size_t index) const {
+    return Format::unpack(TileBlock{{block, tile(tiles)}}, index);
+  }
+
+  const uint8_t* bytes;
+  size_t tiles;
+  size_t groups;
+  size_t tile_bytes;
+};
+
+}  // namespace packlane::kernels

@@ -1,0 +1,10 @@
+# It opens the kernel libraries that the tests do, and makes its weights as they do.
+find_package(Threads REQUIRED)
+add_executable(bench_kernels main.cpp kernel_rates.cpp machine_limits.cpp)
+target_link_libraries(bench_kernels PRIVATE packlane Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(bench_kernels PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests/support)
+target_compile_options(bench_kernels PRIVATE ${PACKLANE_WARNINGS})
+set_target_properties(bench_kernels PROPERTIES UNITY_BUILD ON BUILD_RPATH ${PROJECT_BINARY_DIR}/tests/cpp)
+foreach(instruction_set IN LISTS PACKLANE_INSTRUCTION_SETS)
+  add_dependencies(bench_kernels kernels_${instruction_set})
+endforeach()

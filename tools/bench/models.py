@@ -1,0 +1,114 @@
+"""Makes the models that speed and accuracy are measured on, once, and prints their paths."""
+
+import argparse
+import dataclasses
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+from packlane._errors import PacklaneError
+from packlane._system import progress
+from packlane._system.files import cache_folder, whole_file
+from tools import generated_models
+from tools._process import PACKLANE, output_of, run_tool
+from tools.oracle import llama_cpp
+
+_SMOLLM2_REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def _convert_smollm2(output: Path) -> None:
+    with whole_file(output) as draft:
+        output_of([*PACKLANE, "convert", "-hf", _SMOLLM2_REPOSITORY, "--type", "F16", "-o", draft])
+
+
+def _quantize_smollm2(file_type: str, output: Path) -> None:
+    llama_cpp.quantize(model_path("smollm2-135m-F16"), output, file_type)
+
+
+_QUANTIZED_SMOLLM2 = {
+    f"smollm2-135m-{file_type}": functools.partial(_quantize_smollm2, file_type)
+    for file_type in ("Q8_0", "Q4_0", "Q4_K_M")
+}
+
+
+def _layers(tensor: str, layers: tuple[int, ...], type_name: str) -> dict[str, str]:
+    return {f"blk.{layer}.{tensor}": type_name for layer in layers}
+
+
+# The main type of each mix, and the exceptions that llama-quantize makes for Llama 3.2 1B.
+_FAVOURED_LAYERS = (0, 1, 4, 7, 10, 13, 14, 15)
+_MIXES = {
+    "Q8_0": ("Q8_0", {}),
+    "Q4_0": ("Q4_0", {"token_embd": "Q6_K"}),
+    "Q4_K_M": (
+        "Q4_K",
+        {"token_embd": "Q6_K"}
+        | _layers("attn_v", _FAVOURED_LAYERS, "Q6_K")
+        | _layers("ffn_down", _FAVOURED_LAYERS, "Q6_K"),
+    ),
+    "Q6_K": ("Q6_K", {}),
+    "IQ4_XS": ("IQ4_XS", {"token_embd": "Q6_K", "*.attn_v": "Q5_K"}),
+    "IQ2_XS": ("IQ2_XS", {"token_embd": "Q5_K", "*.attn_v": "Q4_K"} | _layers("ffn_down", (0, 1), "Q2_K")),
+    "TQ2_0": ("TQ2_0", {"token_embd": "Q6_K"}),
+}
+
+
+def _generate(shape: str, mix: str, output: Path) -> None:
+    """Random weights, which are as fast as real ones, with Llama 3's real vocabulary."""
+    weight_type, exceptions = _MIXES[mix]
+    model = dataclasses.replace(
+        generated_models.SHAPES[shape],
+        weight_type=weight_type,
+        types=exceptions,
+        vocabulary_file=llama_cpp.vocabulary_file("llama-bpe"),
+    )
+    generated_models.write_model(model, output)
+
+
+LARGE_MODEL = "8b-Q4_K_M"
+_GENERATED = {f"1b-{mix}": functools.partial(_generate, "llama-3.2-1b", mix) for mix in _MIXES}
+_RECIPES: dict[str, Callable[[Path], None]] = {
+    "smollm2-135m-F16": _convert_smollm2,
+    **_QUANTIZED_SMOLLM2,
+    **_GENERATED,
+    LARGE_MODEL: functools.partial(_generate, "llama-3.1-8b", "Q4_K_M"),
+}
+
+REAL_MODELS = tuple(_QUANTIZED_SMOLLM2)
+ALL_MODELS = (*REAL_MODELS, *_GENERATED)
+
+
+def model_path(name_or_file: str) -> Path:
+    """A named model is made if it is not cached. Anything else must be an existing file."""
+    if name_or_file not in _RECIPES:
+        if not Path(name_or_file).is_file():
+            raise PacklaneError(f"{name_or_file} is neither a file nor one of {', '.join(_RECIPES)}")
+        return Path(name_or_file)
+    path = cache_folder() / "tools" / "models" / f"{name_or_file}.gguf"
+    if not path.exists():
+        # Not a `step`: recipes have steps of their own, and bars do not nest.
+        progress.note(f"Making {path.name} ...")
+        _RECIPES[name_or_file](path)
+    return path
+
+
+def add_models_option(parser: argparse.ArgumentParser, default: tuple[str, ...] = REAL_MODELS) -> None:
+    parser.add_argument(
+        "-m",
+        "--models",
+        nargs="+",
+        default=default,
+        metavar="MODEL",
+        help=f"GGUF files or names (default: {' '.join(default)})",
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m tools.bench.models", description=__doc__)
+    add_models_option(parser, ALL_MODELS)
+    for name in parser.parse_args().models:
+        print(model_path(name))
+
+
+if __name__ == "__main__":
+    run_tool(main)

@@ -1,0 +1,1 @@
+"""Other implementations, which give the tests their expected values."""
