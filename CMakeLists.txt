@@ -17,11 +17,13 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 set(PACKLANE_WARNINGS -Wall -Wextra -Wno-missing-field-initializers)
 set(PACKLANE_GENERATED ${PROJECT_BINARY_DIR}/generated)
 set(PACKLANE_LAYERS
-    base encoding tensor ops formats memory gguf models trace graph passes hlo irpa backends runtime pipeline)
+    base encoding tensor ops formats state memory gguf models trace graph passes hlo irpa backends runtime pipeline)
 set(PACKLANE_SANITIZERS -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
     -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
 
 include(src/formats/formats.cmake)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+include(cmake/json.cmake)
 include(cmake/layers.cmake)
 # The fuzzers never run a kernel, so their build takes this file from another.
 if(NOT PACKLANE_EMBEDDED_KERNELS)

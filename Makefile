@@ -6,19 +6,20 @@ BUILD := build/dev
 ARM_BUILD := build/arm
 FUZZ_BUILD := build/fuzz
 CLANG ?= clang++
+CTEST = "$(BIN)/ctest" --test-dir $(BUILD) --parallel $$(getconf _NPROCESSORS_ONLN) --output-on-failure --no-tests=error
 export PATH := $(BIN):$(PATH)
 
 # The formatter and the linters are held to one release series, because their verdicts change.
 DEV_TOOLS := 'cmake>=3.25,<5' 'ninja>=1.11,<2' 'nanobind>=3.1,<4' 'scikit-build-core>=1.0,<2' \
   'pytest>=9,<10' 'ruff>=0.17,<0.18' 'mypy>=2.5,<2.6' 'clang-format>=23,<24' 'clang-tidy>=23,<24' \
   'openai>=3,<4' 'langchain-openai>=1.8,<2' 'build>=1.2,<2' 'psutil>=7' types-psutil 'pytest-xdist>=3.6,<4' \
-  'jax>=0.10.2,<0.11' 'ml_dtypes<0.7'
+  'jax>=0.10.2,<0.11' 'ml_dtypes<0.7' nlohmann-json==3.12.0
 
 CPP_FILES := $(shell find $(wildcard include src tests tools examples) -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 # Folders are listed so that a removed file is noticed too.
 BUILD_INPUTS := CMakeLists.txt pyproject.toml $(shell find cmake include src)
 
-.PHONY: help setup programs test test-cpp test-python test-sanitized test-arm fuzz lint format demo \
+.PHONY: help setup programs test test-all test-cpp test-python test-sanitized test-arm fuzz lint format demo \
   bench bench-kernels bench-server bench-cache accuracy wheel clean
 
 help: ## List the targets
@@ -50,19 +51,21 @@ programs: setup
 
 test: test-sanitized test-python ## Run the C++ tests, under sanitizers, and the Python tests
 
+test-all: PYTEST_FLAGS = --slow
+test-all: test test-cpp ## The same with the slow tests, and the C++ tests without sanitizers too
+
 test-cpp: programs ## Run only the C++ tests, without sanitizers
-	$(BUILD)/tests/cpp/packlane_tests
+	$(CTEST) --label-regex packlane_tests
 
 test-python: setup
-	"$(BIN)/python" -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	"$(BIN)/python" -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
 
 # The eager ops allocate so often that long allocation stacks and a large quarantine would slow them.
 test-sanitized: export ASAN_OPTIONS ?= malloc_context_size=4:quarantine_size_mb=16
 test-sanitized: export UBSAN_OPTIONS ?= print_stacktrace=1
 test-sanitized: setup ## Run the C++ tests, kernels included, under ASan and UBSan
 	@"$(BIN)/cmake" --build $(BUILD) --target sanitized_tests kernel_tests bench_kernels
-	$(BUILD)/tests/cpp/kernel_tests
-	$(BUILD)/tests/cpp/sanitized_tests
+	$(CTEST) --label-regex 'kernel_tests|sanitized_tests'
 
 # Debian keeps the Arm C library here.
 test-arm: export QEMU_LD_PREFIX ?= /usr/aarch64-linux-gnu

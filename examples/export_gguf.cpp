@@ -1,4 +1,5 @@
-// Exports a GGUF model to StableHLO and a parameter archive, with no Python.
+// Exports a GGUF model as a bundle of StableHLO, a parameter archive and a manifest, with no
+// Python.
 //
 //   export_gguf MODEL.gguf FOLDER
 #include <packlane/packlane.h>
@@ -19,9 +20,9 @@ int main(int argc, char** argv) {
     for (const std::string& line : model.report) {
       std::cerr << "note: " << line << "\n";
     }
-    packlane::write_module(model.module, arguments[1]);
+    packlane::write_bundle(model, file, arguments[1]);
 
-    std::cerr << "Wrote model.mlir and model.irpa. In " << arguments[1] << ", compile with:\n";
+    std::cerr << "Wrote the bundle. In " << arguments[1] << ", compile with:\n";
     std::cout << packlane::iree_compile_command(model.target, model.module) << "\n";
   } catch (const packlane::Error& error) {
     std::cerr << "error: " << error.what() << "\n";

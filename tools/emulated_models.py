@@ -60,7 +60,7 @@ def check_tuned(cpu: EmulatedCpu, features: str, fixture: Fixture, folder: Path)
     model = packlane.load(fixture.model)
     tokens = fixture.tokens[:STEPS]
     expected = model.logits(tokens)[[0, -1]]
-    padding = [0] * (model._batch - STEPS)
+    padding = [0] * (model._session.batch_tokens - STEPS)
     actual = [
         cpu.logits(folder, "decode", tokens[:1], 1),
         cpu.logits(folder, "prefill", tokens + padding, STEPS),

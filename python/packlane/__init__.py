@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from ._bundle.options import CompileOptions
     from ._errors import PacklaneError
     from ._runtime.embedder import Embedder
-    from ._runtime.model import Model, Reply
+    from ._runtime.model import Model
+    from ._runtime.reply import Reply
     from ._runtime.sampling import Sampling
 
 __all__ = [

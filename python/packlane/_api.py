@@ -1,16 +1,17 @@
 """The functions that most programs need."""
 
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Literal, Unpack
 
 from . import _core
 from ._bundle.bundle import Bundle
 from ._bundle.cache import cached_bundle
-from ._bundle.options import CompileOptions, RuntimeName, core_options, options_for_runtime, settled
+from ._bundle.options import CompileOptions, RuntimeName, core_options, options_for_runtime
 from ._errors import PacklaneError
 from ._runtime.devices import device_for, parse_device
 from ._runtime.embedder import Embedder
-from ._runtime.model import Model, Reply
+from ._runtime.model import Model
+from ._runtime.reply import Reply
 from ._runtime.sampling import Sampling
 from ._text.chat_formats import template_source
 
@@ -90,14 +91,12 @@ def open_bundle(
         return cached_bundle(model, options, afresh=afresh)
     bundle = Bundle(model, afresh=afresh)
     bundle.require_runtime(runtime)
-    core_options(options)
-    asked: dict[str, Any] = dict(options)
-    if "target" in asked:
-        asked["target"] = _core.find_target(asked["target"]).name
+    asked, built = core_options(options).values(), core_options(bundle.options).values()
+    asked["target"] = _core.find_target(asked["target"]).name
     if asked.get("context") == 0:
-        asked["context"] = bundle.manifest["trained_context"]
-    for key, value in asked.items():
-        if value is not None and settled(bundle.options).get(key) != settled(asked).get(key):
-            was = f"{key} {bundle.options.get(key, 'unset')}"
-            raise PacklaneError(f"{model}: was compiled with {was}; compile it again to use {value}")
+        asked["context"] = bundle.manifest.trained_context
+    for key, value in options.items():
+        if value is not None and asked.get(key) != built.get(key):
+            was = f"{key} {built.get(key, 'unset')}"
+            raise PacklaneError(f"{model}: was compiled with {was}; compile it again to use {asked[key]}")
     return bundle

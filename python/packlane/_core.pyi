@@ -1,11 +1,9 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-
-from ._bundle import options
 
 class GgufFile:
     paths: list[Path]
@@ -18,16 +16,70 @@ class GgufFile:
 class TruncationGuard:
     def __init__(self, mapped: GgufFile | memoryview, /) -> None: ...
 
-class Executor: ...
+class Part:
+    bytes: int
+    fingerprint: str
+    is_sampled: bool
+    def __init__(self, size: int, fingerprint: str, /) -> None: ...
 
-class PythonExecutor(Executor):
-    def __init__(
-        self,
-        forward: Callable[[list[int], int], NDArray[np.float32]],
-        context: int,
-        batch: int,
-        vocabulary: int,
-    ) -> None: ...
+class KernelWork:
+    description: str
+    weight_bytes: int
+    weight_elements: int
+
+class StateInfo:
+    name: str
+    bytes: int
+    capacity: int
+
+class Manifest:
+    source_path: Path
+    source_sha256: str
+    architecture: str
+    pooling: str
+    target: str
+    kernels: str
+    context: int
+    trained_context: int
+    options: dict[str, Any]
+    iree_version: str
+    iree_flags: list[str]
+    parts: dict[str, Part]
+    states: list[StateInfo]
+    kernel_work: dict[str, KernelWork]
+    text: str
+    check_tokens: list[int]
+    check_values: list[float]
+    slots: int
+    vocabulary: int
+    def entry_points(self) -> dict[str, dict[str, Any]]: ...
+    def tensors(self) -> dict[str, dict[str, Any]]: ...
+    def write(self, folder: Path) -> None: ...
+
+class _Callee(Protocol):
+    def call(self, name: str, inputs: list[NDArray[Any]]) -> list[NDArray[Any]]: ...
+
+class PythonModule:
+    def __init__(self, runtime: _Callee, /) -> None: ...
+
+class SequenceMemory:
+    can_rewind_anywhere: bool
+    def keep_prefix(self, slot: int, length: int, /) -> int: ...
+    def copy(self, source: int, destination: int, length: int, /) -> int: ...
+    def mark(self, slot: int, length: int, /) -> None: ...
+
+class Prefilled:
+    count: int
+
+class Session:
+    memory: SequenceMemory
+    batch_tokens: int
+    def __init__(self, manifest: Manifest, module: PythonModule, /) -> None: ...
+    def append(self, slot: int, tokens: Sequence[int], /) -> NDArray[np.float32]: ...
+    def prefill(self, slot: int, tokens: Sequence[int], /) -> Prefilled: ...
+    def logits(self, batch: Prefilled, first: int, /) -> NDArray[np.float32]: ...
+    def decode(self, rows: Sequence[tuple[int, int]], /) -> NDArray[np.float32]: ...
+    def embed(self, tokens: Sequence[int], /) -> list[NDArray[np.float32]]: ...
 
 class SamplingOptions:
     def __init__(
@@ -42,36 +94,36 @@ class SamplingOptions:
     ) -> None: ...
     def check(self) -> None: ...
 
-class Generator:
-    def __init__(
-        self,
-        executor: Executor,
-        prompt: list[int],
-        options: SamplingOptions,
-        stop_tokens: list[int],
-        max_tokens: int,
-    ) -> None: ...
-    def reuse(self, cached: list[int]) -> int: ...
-    def next(self) -> int | None: ...
-    def stop_reason(self) -> _StopReason: ...
-
-_StopReason = Literal["running", "stop_token", "max_tokens", "context_full"]
-
-class SequenceLimits:
-    def __init__(self, context: int, vocabulary: int, stop_tokens: list[int], max_tokens: int, /) -> None: ...
-
-class Steering:
+class LogitAdjustments:
     def __init__(self, biases: dict[int, float], presence: float, frequency: float, /) -> None: ...
 
-class Sequence:
+class Request:
+    prompt: list[int]
+    adjustments: LogitAdjustments
+    top_logprobs: int | None
+    cache_scope: str
+    stable_tokens: int | None
     def __init__(
-        self, prompt: list[int], options: SamplingOptions, limits: SequenceLimits, steering: Steering, /
+        self, prompt: list[int], sampling: SamplingOptions, stop_tokens: list[int], max_tokens: int, /
     ) -> None: ...
-    def reusable(self, cached: list[int]) -> int: ...
-    def pick(self, logits: NDArray[np.float32], allowed: bytes) -> int | None: ...
-    def stop_reason(self) -> _StopReason: ...
+    def constrain(self, allowed: Callable[[int | None], bytes], /) -> None: ...
 
-def log_chances(logits: NDArray[np.float32], token: int, count: int) -> list[tuple[int, float]]: ...
+class Event:
+    request: int
+    token: int | None
+    logprobs: list[tuple[int, float]]
+    cached_tokens: int
+    stop_reason: Literal["running", "stop_token", "max_tokens", "context_full", "error"]
+    error: BaseException | None
+
+class Scheduler:
+    busy_slots: int
+    def __init__(self, session: Session, /) -> None: ...
+    def check(self, request: Request, /) -> None: ...
+    def submit(self, request: Request, /) -> int: ...
+    def cancel(self, request: int, /) -> None: ...
+    def step(self) -> list[Event]: ...
+    def cached_tokens(self, request: int, /) -> int: ...
 
 class RunningMean:
     count: int
@@ -87,14 +139,24 @@ class TextScore:
         self, token: int, logits: NDArray[np.float32], base_logits: NDArray[np.float32] | None = None
     ) -> None: ...
 
+class Option:
+    name: str
+    type: Literal["flag", "integer", "word", "path"]
+    choices: list[str]
+    flags: list[str]
+    help: str
+    changes_archive: bool
+    is_for_export: bool
+    least: int
+
 class CompileOptions:
-    def __init__(self, **options: Unpack[options.CompileOptions]) -> None: ...
+    def __init__(self, **options: Any) -> None: ...
+    def values(self) -> dict[str, Any]: ...
 
 class Module:
     iree_flags: list[str]
     def entry_points(self) -> dict[str, dict[str, Any]]: ...
     def tensors(self) -> dict[str, dict[str, Any]]: ...
-    def kernel_work(self) -> dict[str, dict[str, Any]]: ...
     def write_text(self, folder: Path) -> None: ...
     def write_archive(self, path: Path, progress: Callable[[int, int], None]) -> None: ...
 
@@ -110,14 +172,11 @@ class Target:
 class CompiledModel:
     module: Module
     target: Target
-    architecture: str
-    context: int
-    trained_context: int
-    pooling: str
+    manifest: Manifest
     report: list[str]
 
 class ModelProgram:
-    target: Target
+    options: CompileOptions
     context: int
     vocabulary: int
     def __init__(self, file: GgufFile, options: CompileOptions) -> None: ...
@@ -143,10 +202,11 @@ class Comparison:
 class Verifier:
     probe: Module
     def __init__(self, file: GgufFile, options: CompileOptions) -> None: ...
-    def run(
-        self, call: Callable[[str, list[list[int]]], list[NDArray[np.float32]]], model: Executor
-    ) -> list[Comparison]: ...
+    def run(self, probe: PythonModule, model: Session, /) -> list[Comparison]: ...
 
+def all_options() -> list[Option]: ...
+def read_manifest(folder: Path, /) -> Manifest: ...
+def is_unbuilt_cpu_target(name: str, /) -> bool: ...
 def compile_model(file: GgufFile, options: CompileOptions) -> CompiledModel: ...
 def draw_layer(file: GgufFile, options: CompileOptions) -> str: ...
 def eager_logits(file: GgufFile, options: CompileOptions, tokens: list[int]) -> list[float]: ...

@@ -12,6 +12,7 @@ Target Target::portable() const {
   Target plain = *this;
   if (tuned_kernels) {
     plain.tuned_kernels = false;
+    plain.backend = nullptr;
     plain.feed_order = portable_feed_order();
   }
   return plain;

@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <mutex>
 
+#include "backends/builtin_targets.h"
+#include "backends/cpu/backend.h"
+#include "backends/cpu/host.h"
 #include "base/text.h"
 #include "packlane/passes/passes.h"
-#include "backends/builtin_targets.h"
-#include "backends/cpu/host.h"
-#include "backends/xla/target.h"
 
 namespace packlane {
 namespace {
@@ -15,8 +15,9 @@ struct TargetRegistry {
     for (const Target& target : targets) {
       host = host_can_run(target.name) ? target.name : host;
     }
-    std::ranges::move(gpu_targets(), std::back_inserter(targets));
-    targets.push_back(xla_target());
+    for (const auto more_targets : {gpu_targets, xla_targets}) {
+      std::ranges::move(more_targets(), std::back_inserter(targets));
+    }
   }
 
   /// The caller holds the mutex.
@@ -65,6 +66,13 @@ Target for_chip(Target target, const std::string& chip) {
 }
 
 }  // namespace
+
+const Backend& Target::active_backend() const {
+  if (backend != nullptr) {
+    return *backend;
+  }
+  return tuned_kernels ? cpu_backend() : portable_backend();
+}
 
 void TargetOptimizers::add(Target target) {
   TargetRegistry& registry = target_registry();

@@ -8,6 +8,7 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <cstring>
 #include <fstream>
 #include <system_error>
 #include <utility>
@@ -137,6 +138,14 @@ void OutputFile::commit() {
 
 void OutputFile::fail_to_write() const {
   fail("cannot write ", path_, ": ", system_cause());
+}
+
+std::string read_file(const std::string& path) {
+  std::ifstream stream(path, std::ios::binary);
+  if (!stream) {
+    fail("cannot be read: ", std::strerror(errno));
+  }
+  return {std::istreambuf_iterator<char>(stream), {}};
 }
 
 void write_file(const std::string& path, std::string_view contents) {

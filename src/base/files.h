@@ -52,6 +52,7 @@ class OutputFile {
   size_t size_ = 0;
 };
 
+std::string read_file(const std::string& path);
 void write_file(const std::string& path, std::string_view contents);
 void create_folder(const std::string& path);
 

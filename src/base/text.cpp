@@ -76,6 +76,14 @@ std::string in_quotes(std::string_view name) {
   return out + (name.empty() ? "'" : "...'");
 }
 
+std::vector<std::string> split_text(std::string_view text, char separator) {
+  std::vector<std::string> parts;
+  for (size_t start = 0; start <= text.size(); start += parts.back().size() + 1) {
+    parts.emplace_back(text.substr(start, text.find(separator, start) - start));
+  }
+  return parts;
+}
+
 std::string lowercase(std::string_view letters) {
   std::string lower;
   for (const unsigned char letter : letters) {

@@ -5,6 +5,7 @@
 #include <concepts>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "packlane/base/dtype.h"
 #include "packlane/base/error.h"
@@ -49,6 +50,8 @@ std::string join(const Range& items, std::string_view separator = ", ") {
 
 /// A name from a file, fit for a message: in quotes, on one line, and cut if it is very long.
 std::string in_quotes(std::string_view name);
+
+std::vector<std::string> split_text(std::string_view text, char separator);
 
 std::string lowercase(std::string_view letters);
 

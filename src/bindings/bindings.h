@@ -5,12 +5,15 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include "packlane/tensor/tensor_spec.h"
+#include "packlane/runtime/manifest.h"
 
 namespace packlane::bindings {
 
@@ -23,10 +26,16 @@ using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 nb::str to_python(std::string_view text);
 /// The tensor's storage, size, layout facts and decisions.
 nb::dict to_python(const TensorSpec& spec);
+nb::dict to_python(const Manifest::StoredTensor& tensor);
+nb::dict to_python(const std::vector<EntryPoint>& entry_points);
+/// The Python exception for a C++ one.
+nb::object to_python(const std::exception_ptr& exception);
 
 void bind_files(nb::module_& module);
 void bind_formats(nb::module_& module);
 void bind_generation(nb::module_& module);
+void bind_manifest(nb::module_& module);
+void bind_options(nb::module_& module);
 void bind_pipeline(nb::module_& module);
 void bind_truncation_guard(nb::module_& module);
 

@@ -1,6 +1,7 @@
+#include "backends/cpu/formats.h"
+
 #include "bindings/bindings.h"
 #include "packlane/tensor/format.h"
-#include "backends/cpu/tuned_support.h"
 
 namespace packlane::bindings {
 namespace {

@@ -1,38 +1,65 @@
-#include <nanobind/stl/map.h>
-#include <nanobind/stl/pair.h>
+#include <algorithm>
 
 #include "base/text.h"
 #include "bindings/bindings.h"
-#include "runtime/generator.h"
+#include "packlane/runtime/scheduler.h"
 #include "runtime/perplexity.h"
-#include "runtime/prediction.h"
+#include "runtime/sampler.h"
 
 namespace packlane::bindings {
 namespace {
 
 using Ids = std::vector<int32_t>;
+using AnyArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using NumpyArray = nb::ndarray<nb::numpy, nb::ro>;
 
-/// Runs the model through a Python function, which has IREE's runtime.
-class PythonExecutor final : public Executor {
+/// The types that cross the boundary of a module.
+const std::array<std::pair<DType, nb::dlpack::dtype>, 4> kElementTypes = {{
+    {DType::kF32, nb::dtype<float>()},
+    {DType::kI32, nb::dtype<int32_t>()},
+    {DType::kI8, nb::dtype<int8_t>()},
+    {DType::kF16, {static_cast<uint8_t>(nb::dlpack::dtype_code::Float), 16, 1}},
+}};
+
+/// Both share the values, and keep them alive.
+NumpyArray to_numpy(const Tensor& tensor) {
+  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  const nb::capsule owner(new Tensor(tensor),
+                          [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  const auto* type =
+      std::ranges::find(kElementTypes, tensor.dtype(), [](const auto& pair) { return pair.first; });
+  return {
+      tensor.data().bytes().view.data(), shape.size(), shape.data(), owner, nullptr, type->second};
+}
+
+Tensor from_numpy(const AnyArray& array) {
+  const auto* type =
+      std::ranges::find(kElementTypes, array.dtype(), [](const auto& pair) { return pair.second; });
+  if (type == kElementTypes.end()) {
+    fail("a module gave a result of an unknown type");
+  }
+  const SharedBytes bytes = {{static_cast<const std::byte*>(array.data()), array.nbytes()},
+                             std::make_shared<const AnyArray>(array)};
+  return Tensor(
+      TensorData({array.shape_ptr(), array.shape_ptr() + array.ndim()}, type->first, bytes));
+}
+
+/// Calls the method `call` of a Python object, which has IREE's runtime or XLA's.
+class PythonModule final : public Module {
  public:
-  PythonExecutor(nb::callable forward, int64_t context, int64_t batch, int64_t vocabulary)
-      : forward_(std::move(forward)), context_(context), batch_(batch), vocabulary_(vocabulary) {}
+  explicit PythonModule(nb::object runtime) : runtime_(std::move(runtime)) {}
 
-  [[nodiscard]] int64_t context_length() const override { return context_; }
-  [[nodiscard]] int64_t batch_tokens() const override { return batch_; }
-  [[nodiscard]] int64_t vocabulary() const override { return vocabulary_; }
-
-  std::span<const float> forward(std::span<const int32_t> tokens, int64_t position) override {
-    logits_ = nb::cast<FloatArray>(forward_(std::vector(tokens.begin(), tokens.end()), position));
-    return {logits_.data(), logits_.size()};
+  Tensors call(std::string_view name, const Tensors& inputs) override {
+    std::vector<NumpyArray> arrays;
+    std::ranges::transform(inputs, std::back_inserter(arrays), to_numpy);
+    Tensors results;
+    std::ranges::transform(nb::cast<std::vector<AnyArray>>(runtime_.attr("call")(name, arrays)),
+                           std::back_inserter(results), from_numpy);
+    return results;
   }
 
  private:
-  nb::callable forward_;
-  int64_t context_;
-  int64_t batch_;
-  int64_t vocabulary_;
-  FloatArray logits_;
+  nb::object runtime_;
 };
 
 void bind_text_score(nb::module_& module) {
@@ -55,64 +82,93 @@ void bind_text_score(nb::module_& module) {
       .def_ro("same_top", &TextScore::same_top);
 }
 
-const char* name_of(StopReason reason) {
-  constexpr std::array kNames = {"running", "stop_token", "max_tokens", "context_full"};
-  return kNames.at(static_cast<size_t>(reason));
+void bind_session(nb::module_& module) {
+  const nb::class_<Module> base(module, "LoadedModule");
+  nb::class_<PythonModule, Module>(module, "PythonModule").def(nb::init<nb::object>());
+  nb::class_<SequenceMemory>(module, "SequenceMemory")
+      .def_prop_ro("can_rewind_anywhere", &SequenceMemory::can_rewind_anywhere)
+      .def("keep_prefix", &SequenceMemory::keep_prefix)
+      .def("copy", &SequenceMemory::copy)
+      .def("mark", &SequenceMemory::mark);
+  nb::class_<Session::Prefilled>(module, "Prefilled").def_ro("count", &Session::Prefilled::count);
+  nb::class_<Session>(module, "Session")
+      .def(nb::init<Manifest, Module&>(), nb::keep_alive<1, 3>())
+      .def_prop_ro("memory", &Session::memory)
+      .def_prop_ro("batch_tokens", &Session::batch_tokens)
+      .def("append", [](Session& self, int64_t slot,
+                        const Ids& tokens) { return to_numpy(self.append(slot, tokens)); })
+      .def("prefill", [](Session& self, int64_t slot,
+                         const Ids& tokens) { return self.prefill(slot, tokens); })
+      .def("logits", [](Session& self, const Session::Prefilled& batch,
+                        int64_t first) { return to_numpy(self.logits(batch, first)); })
+      .def("decode",
+           [](Session& self, const std::vector<std::pair<int64_t, int32_t>>& pairs) {
+             std::vector<Session::Row> rows;
+             rows.reserve(pairs.size());
+             for (const auto& [slot, token] : pairs) {
+               rows.push_back({slot, token});
+             }
+             return to_numpy(self.decode(rows));
+           })
+      .def("embed", [](Session& self, const Ids& tokens) {
+        std::vector<NumpyArray> arrays;
+        std::ranges::transform(self.embed(tokens), std::back_inserter(arrays), to_numpy);
+        return arrays;
+      });
 }
 
-/// The log-probability of the token, and then those of the `count` likeliest.
-std::vector<std::pair<int32_t, double>> log_chances(const FloatArray& logits, int32_t token,
-                                                    size_t count) {
-  if (token < 0 || std::cmp_greater_equal(token, logits.size())) {
-    fail("token ", token, " is outside the vocabulary");
-  }
-  const Prediction prediction({logits.data(), logits.size()});
-  std::vector<std::pair<int32_t, double>> chances = {{token, prediction.log_chance(token)}};
-  for (const int32_t likely : prediction.likeliest(count)) {
-    chances.emplace_back(likely, prediction.log_chance(likely));
-  }
-  return chances;
-}
-
-void bind_sequence(nb::module_& module) {
-  nb::class_<SequenceLimits>(module, "SequenceLimits")
-      .def(nb::init<int64_t, int64_t, Ids, int64_t>());
-  nb::class_<Steering>(module, "Steering").def(nb::init<std::map<int32_t, float>, float, float>());
-  const auto pick = [](Sequence& self, const FloatArray& logits, const nb::bytes& allowed) {
-    return self.pick({logits.data(), logits.size()},
-                     {static_cast<const uint8_t*>(allowed.data()), allowed.size()});
-  };
-  nb::class_<Sequence>(module, "Sequence")
-      .def(nb::init<Ids, const SamplingOptions&, SequenceLimits, Steering>())
-      .def("reusable",
-           [](const Sequence& self, const Ids& cached) { return self.reusable(cached); })
-      .def("pick", pick)
-      .def("stop_reason", [](const Sequence& self) { return name_of(self.stop_reason()); });
-  module.def("log_chances", log_chances);
+void bind_scheduler(nb::module_& module) {
+  nb::class_<SamplingOptions>(module, "SamplingOptions")
+      .def(nb::init<double, int64_t, double, double, double, int64_t, uint64_t>(),
+           nb::arg("temperature"), nb::arg("top_k"), nb::arg("top_p"), nb::arg("min_p"),
+           nb::arg("repeat_penalty"), nb::arg("repeat_last_n"), nb::arg("seed"))
+      .def("check", [](const SamplingOptions& self) { Sampler(self, 1); });
+  nb::class_<LogitAdjustments>(module, "LogitAdjustments")
+      .def(nb::init<std::map<int32_t, float>, float, float>());
+  nb::class_<Request>(module, "Request")
+      .def(nb::init<Ids, SamplingOptions, Ids, int64_t>())
+      .def_ro("prompt", &Request::prompt)
+      .def_rw("adjustments", &Request::adjustments)
+      .def_rw("top_logprobs", &Request::top_logprobs)
+      .def_rw("cache_scope", &Request::cache_scope)
+      .def_rw("stable_tokens", &Request::stable_tokens)
+      .def("constrain", [](Request& self, const nb::callable& allowed) {
+        self.allowed_tokens = [allowed](std::optional<int32_t> previous) {
+          const auto mask = nb::cast<nb::bytes>(allowed(previous));
+          const auto* bits = static_cast<const uint8_t*>(mask.data());
+          return std::vector(bits, bits + mask.size());
+        };
+      });
+  nb::class_<Event>(module, "Event")
+      .def_ro("request", &Event::request)
+      .def_ro("token", &Event::token)
+      .def_ro("logprobs", &Event::logprobs)
+      .def_ro("cached_tokens", &Event::cached_tokens)
+      .def_prop_ro("stop_reason",
+                   [](const Event& event) {
+                     constexpr std::array kNames = {"running", "stop_token", "max_tokens",
+                                                    "context_full", "error"};
+                     return kNames.at(static_cast<size_t>(event.stop_reason));
+                   })
+      .def_prop_ro("error", [](const Event& event) {
+        return event.error ? to_python(event.error) : nb::none();
+      });
+  nb::class_<Scheduler>(module, "Scheduler")
+      .def(nb::init<Session&>(), nb::keep_alive<1, 2>())
+      .def("check", &Scheduler::check)
+      .def("submit", &Scheduler::submit)
+      .def("cancel", &Scheduler::cancel)
+      .def("step", &Scheduler::step)
+      .def("cached_tokens", &Scheduler::cached_tokens)
+      .def_prop_ro("busy_slots", &Scheduler::busy_slots);
 }
 
 }  // namespace
 
 void bind_generation(nb::module_& module) {
   bind_text_score(module);
-  const nb::class_<Executor> executor(module, "Executor");
-  nb::class_<PythonExecutor, Executor>(module, "PythonExecutor")
-      .def(nb::init<nb::callable, int64_t, int64_t, int64_t>());
-
-  nb::class_<SamplingOptions>(module, "SamplingOptions")
-      .def(nb::init<double, int64_t, double, double, double, int64_t, uint64_t>(),
-           nb::arg("temperature"), nb::arg("top_k"), nb::arg("top_p"), nb::arg("min_p"),
-           nb::arg("repeat_penalty"), nb::arg("repeat_last_n"), nb::arg("seed"))
-      .def("check", [](const SamplingOptions& self) { Sampler(self, 1); });
-
-  nb::class_<Generator>(module, "Generator")
-      .def(nb::init<Executor&, std::vector<int32_t>, const SamplingOptions&, std::vector<int32_t>,
-                    int64_t>(),
-           nb::keep_alive<1, 2>())
-      .def("next", &Generator::next)
-      .def("reuse", [](Generator& self, const Ids& cached) { return self.reuse(cached); })
-      .def("stop_reason", [](const Generator& self) { return name_of(self.stop_reason()); });
-  bind_sequence(module);
+  bind_session(module);
+  bind_scheduler(module);
 }
 
 }  // namespace packlane::bindings

@@ -1,14 +1,13 @@
 #include <malloc.h>
 
 #include "bindings/bindings.h"
-#include "irpa/layout_facts.h"
 #include "packlane/base/error.h"
-#include "tensor/storage.h"
+#include "pipeline/program.h"
 
 namespace packlane::bindings {
 namespace {
 
-nb::dict facts_to_python(const LayoutFacts& facts) {
+nb::dict facts_to_python(const Manifest::Facts& facts) {
   nb::dict entries;
   for (const auto& [key, fact] : facts) {
     entries[to_python(key)] = std::visit([](const auto& value) { return nb::cast(value); }, fact);
@@ -16,12 +15,15 @@ nb::dict facts_to_python(const LayoutFacts& facts) {
   return entries;
 }
 
+nb::object packlane_error_type() {
+  return nb::module_::import_("packlane._errors").attr("PacklaneError");
+}
+
 void raise_packlane_error(const std::exception_ptr& exception, void* /*payload*/) {
   try {
     std::rethrow_exception(exception);
   } catch (const Error& error) {
-    const nb::object type = nb::module_::import_("packlane._errors").attr("PacklaneError");
-    PyErr_SetObject(type.ptr(), to_python(error.what()).ptr());
+    PyErr_SetObject(packlane_error_type().ptr(), to_python(error.what()).ptr());
   }
 }
 
@@ -33,12 +35,30 @@ nb::str to_python(std::string_view text) {
 }
 
 nb::dict to_python(const TensorSpec& spec) {
-  nb::dict tensor;
-  tensor["encoding"] = storage_name(spec);
-  tensor["bytes"] = spec.stored_bytes();
-  tensor["layout"] = facts_to_python(layout_facts(spec));
-  tensor["decisions"] = facts_to_python(decision_facts(spec));
-  return tensor;
+  return to_python(stored_tensor(spec));
+}
+
+nb::dict to_python(const Manifest::StoredTensor& tensor) {
+  nb::dict entry;
+  entry["encoding"] = tensor.encoding;
+  entry["bytes"] = tensor.bytes;
+  entry["layout"] = facts_to_python(tensor.layout);
+  entry["decisions"] = facts_to_python(tensor.decisions);
+  return entry;
+}
+
+nb::object to_python(const std::exception_ptr& exception) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const nb::python_error& error) {
+    return nb::borrow(error.value());
+  } catch (const Error& error) {
+    return packlane_error_type()(to_python(error.what()));
+  } catch (const std::bad_alloc&) {
+    return nb::handle(PyExc_MemoryError)();
+  } catch (const std::exception& error) {
+    return nb::handle(PyExc_RuntimeError)(to_python(error.what()));
+  }
 }
 
 }  // namespace packlane::bindings
@@ -49,6 +69,8 @@ NB_MODULE(_core, module) {  // NOLINT: the macro is nanobind's
   nb::register_exception_translator(raise_packlane_error);
   bind_files(module);
   bind_formats(module);
+  bind_manifest(module);
+  bind_options(module);
   bind_generation(module);
   bind_pipeline(module);
   bind_truncation_guard(module);

@@ -175,10 +175,11 @@ Graph build_graph(const Tape& tape) {
 }
 
 ResolvedComputeGraph::ResolvedComputeGraph(Graph graph, std::optional<std::string> target,
-                                           std::string instruction_set)
+                                           std::string instruction_set, Lowering lowering)
     : graph_(std::move(graph)),
       target_(std::move(target)),
-      instruction_set_(std::move(instruction_set)) {
+      instruction_set_(std::move(instruction_set)),
+      lowering_(lowering) {
   graph_.prune();
 }
 

@@ -1,19 +1,15 @@
 #include "graph/interpreter.h"
 
 #include "tensor/recorder.h"
+#include "tensor/storage.h"
 
 namespace packlane {
 
 Tensor Interpreter::state_of(const TensorSpec& spec) {
-  const std::string name = spec.identity().value_or("");
-  if (!states_.contains(name)) {
-    // The block order is a matter for the compiled module.
-    std::vector<std::byte> zeros(stored_byte_count(spec.shape, spec.stored_encoding()));
-    states_.emplace(
-        name, TensorData(spec.shape, spec.stored_encoding(), SharedBytes::own(std::move(zeros)),
-                         BlockOrder::row_major(), spec.dtype));
-  }
-  return states_.at(name);
+  const std::string name = spec.identity().value();
+  return (states_.contains(name) ? states_.find(name)
+                                 : states_.emplace(name, empty_state(spec)).first)
+      ->second;
 }
 
 Tensors Interpreter::run(const Graph& graph, const Tensors& inputs, const Observer& observe) {
@@ -44,8 +40,7 @@ Tensors Interpreter::run(const Graph& graph, const Tensors& inputs, const Observ
     }
   }
   for (const Graph::Update& update : graph.updates) {
-    states_.insert_or_assign(graph.spec(update.state).identity().value_or(""),
-                             fetch({update.value})[0]);
+    states_.insert_or_assign(graph.spec(update.state).identity().value(), fetch({update.value})[0]);
   }
   return fetch(graph.outputs);
 }

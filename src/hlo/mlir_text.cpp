@@ -120,6 +120,15 @@ std::string mlir_operands(const SsaValues& values) {
   return join(names);
 }
 
+TensorSpecs specs_of(const SsaValues& values) {
+  TensorSpecs specs;
+  specs.reserve(values.size());
+  for (const SsaValue& value : values) {
+    specs.push_back(value.spec);
+  }
+  return specs;
+}
+
 std::string TypeMapper::type_of(const TensorSpec& spec) const {
   if (!spec.is_packed()) {
     return tensor_type(spec.shape, name_of(spec.dtype));

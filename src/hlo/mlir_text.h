@@ -21,6 +21,8 @@ std::string mlir_attribute(const Attribute& attribute);
 /// "%1, %2"
 std::string mlir_operands(const SsaValues& values);
 
+TensorSpecs specs_of(const SsaValues& values);
+
 /// Every tensor type in a module comes from here.
 class TypeMapper {
  public:

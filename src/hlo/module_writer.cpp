@@ -6,17 +6,9 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "hlo/converters.h"
-#include "backends/gpu/cuda_converters.h"
-#include "backends/cpu/dispatch.h"
-#include "backends/xla/row_strips.h"
 #include "hlo/shardy.h"
-#include "kernels/abi/cuda.h"
-#include "kernels/abi/objects.h"
-#include "backends/gpu/cuda_support.h"
 #include "passes/packed_operands.h"
 #include "passes/sharding.h"
-#include "backends/cpu/tuned_support.h"
-#include "backends/xla/target.h"
 
 namespace packlane {
 namespace {
@@ -58,9 +50,10 @@ Graph legalised(Graph graph) {
   return graph;
 }
 
-EmitOptions options_for_xla(EmitOptions options) {
+EmitOptions without_globals(EmitOptions options, const std::optional<std::string>& target) {
   if (options.weights == WeightPlacement::kInline || options.weights == WeightPlacement::kBySize) {
-    fail("target ", kXlaTarget, " takes weights as arguments, so they cannot be inline");
+    fail("target ", target.value_or("without a name"),
+         " takes weights as arguments, so they cannot be inline");
   }
   options.weights = WeightPlacement::kArguments;
   return options;
@@ -82,11 +75,25 @@ void replicate_beside_split_weights(ConversionContext& context, const Graph& gra
 
 }  // namespace
 
+EntryPoint signature_of(const Graph& graph) {
+  EntryPoint entry = {graph.name};
+  for (const Node& node : graph.nodes) {
+    if (node.kind == NodeKind::kInput) {
+      entry.inputs.push_back(node.outputs[0]);
+    }
+  }
+  for (const Value output : graph.outputs) {
+    entry.outputs.push_back(graph.spec(output));
+  }
+  return entry;
+}
+
 ModuleWriter::ModuleWriter(const EmitOptions& options, std::optional<std::string> target,
-                           std::string instruction_set)
+                           std::string instruction_set, const Lowering& lowering)
     : target_(std::move(target)),
-      is_for_xla_(target_ == kXlaTarget),
-      options_(is_for_xla_ ? options_for_xla(options) : options),
+      backend_(lowering.backend != nullptr ? *lowering.backend : portable_backend()),
+      has_globals_(lowering.has_globals),
+      options_(has_globals_ ? options : without_globals(options, target_)),
       instruction_set_(std::move(instruction_set)),
       types_(options.encodings_on_types),
       table_(options_, types_) {}
@@ -102,19 +109,6 @@ std::string ModuleWriter::symbol_for(const std::string& key, std::string_view st
   return entry->second;
 }
 
-std::string ModuleWriter::link_object(const std::string& name) {
-  const std::optional<kernels::Object> object = kernels::find_object(instruction_set_, name);
-  if (!object) {
-    fail("this build of Packlane has no ", name, " kernels for ", in_quotes(instruction_set_));
-  }
-  const std::string path = text("kernels/", name, is_for_cuda() ? ".ptx" : ".o");
-  return module_.kernel_objects.emplace(path, object->bytes).first->first;
-}
-
-bool ModuleWriter::is_for_cuda() const {
-  return instruction_set_ == kernels::cuda::kInstructionSet;
-}
-
 SsaValue ModuleWriter::add_argument(Signature& signature, const TensorSpec& spec,
                                     std::string_view attributes) const {
   const std::string name = text("%arg", signature.arguments.size());
@@ -125,11 +119,7 @@ SsaValue ModuleWriter::add_argument(Signature& signature, const TensorSpec& spec
 std::string ModuleWriter::function_text(std::string_view head, const Signature& signature,
                                         ConversionContext& context,
                                         const SsaValues& results) const {
-  TensorSpecs specs;
-  for (const SsaValue& result : results) {
-    specs.push_back(result.spec);
-  }
-  const std::string types = types_.types_of(specs);
+  const std::string types = types_.types_of(specs_of(results));
   context.emit(results.empty() ? "return" : text("return ", mlir_operands(results), " : ", types),
                {});
   std::vector<std::string> declarations = signature.declarations;
@@ -159,9 +149,9 @@ SsaValue ModuleWriter::write_weight(ConversionContext& context, const Node& node
 
 SsaValue ModuleWriter::write_state(ConversionContext& context, const TensorSpec& spec,
                                    Signature& signature, EntryPoint& entry) {
-  const std::string name = table_.add_state(spec, !is_for_xla_);
+  const std::string name = table_.add_state(spec, has_globals_);
   const std::string type = types_.type_of(spec);
-  if (!is_for_xla_) {
+  if (has_globals_) {
     return context.emit(text("util.global.load ", global_symbol(name), " : ", type), {spec})[0];
   }
   const size_t index = entry.state_arguments.size();
@@ -221,14 +211,14 @@ std::string ModuleWriter::write_graph(std::string_view head, const Graph& graph,
            to_string(value.spec));
     }
     final_states[update.state.node] = value;
-    if (!is_for_xla_) {
+    if (has_globals_) {
       context.emit(text("util.global.store ", value.name, ", ", global_symbol(name), " : ",
                         types_.type_of(state)),
                    {});
     }
   }
   SsaValues results = fetch(graph.outputs);
-  if (is_for_xla_ && entry != nullptr) {
+  if (!has_globals_ && entry != nullptr) {
     for (SsaValue& output : results) {
       output = devices_ > 1 ? replicated(context, output) : output;
     }
@@ -267,9 +257,10 @@ SsaValues ModuleWriter::write_composite(ConversionContext& context, const Node& 
   const std::string attributes = composite_attributes(node, operands);
   const std::string type = context.function_type(operands, node.outputs);
   const std::string stem = text("packlane.", node.name());
+  const Kernel* kernel = backend_.kernel_for(node, specs_of(operands));
   const std::string decomposition = symbol_for(
-      text(stem, attributes, type, node.backend == kTunedBackend), stem,
-      [&](const std::string& name) { return write_decomposition(name, node, operands); });
+      text(stem, attributes, type, kernel != nullptr), stem,
+      [&](const std::string& name) { return write_decomposition(name, node, operands, kernel); });
   return context.emit(text("stablehlo.composite ", mlir_string(stem), " ", mlir_operands(operands),
                            " {composite_attributes = ", attributes, ", decomposition = @",
                            decomposition, "} : ", type),
@@ -277,27 +268,17 @@ SsaValues ModuleWriter::write_composite(ConversionContext& context, const Node& 
 }
 
 std::string ModuleWriter::write_decomposition(const std::string& name, const Node& node,
-                                              const SsaValues& operands) {
+                                              const SsaValues& operands, const Kernel* kernel) {
   const std::string head = "private @" + name;
-  const bool is_tuned = node.backend == kTunedBackend;
-  if (!is_tuned && !(is_for_xla_ && needs_row_strips(node, operands))) {
+  if (kernel == nullptr || kernel->emit == nullptr) {
     return write_graph(head, legalised(trace_decomposition(node, operands)), nullptr);
-  }
-  if (is_for_cuda() && has_cuda_kernels_inside(node)) {
-    return write_graph(head, with_cuda_kernels(legalised(trace_decomposition(node, operands))),
-                       nullptr);
   }
   ConversionContext context(*this);
   Signature signature;
   for (const SsaValue& operand : operands) {
     add_argument(signature, anonymous(operand.spec));
   }
-  if (!is_tuned) {
-    return function_text(head, signature, context,
-                         {multiply_by_row_strips(context, node, signature.arguments, devices_)});
-  }
-  const auto convert = is_for_cuda() ? convert_cuda : convert_tuned;
-  return function_text(head, signature, context, convert(context, node, signature.arguments));
+  return function_text(head, signature, context, kernel->emit(context, node, signature.arguments));
 }
 
 void ModuleWriter::add_entry_point(const Graph& graph) {
@@ -306,21 +287,9 @@ void ModuleWriter::add_entry_point(const Graph& graph) {
     fail("each function needs a name of its own; got ", in_quotes(graph.name));
   }
   const Graph legal = legalised(graph);
-  EntryPoint entry = {graph.name};
-  for (const Node& node : legal.nodes) {
-    if (node.kind == NodeKind::kInput) {
-      entry.inputs.push_back(node.outputs[0]);
-    }
-  }
-  for (const Value output : legal.outputs) {
-    entry.outputs.push_back(legal.spec(output));
-  }
+  EntryPoint entry = signature_of(legal);
   entry_points_ += write_graph("@" + mlir_name(graph.name), legal, &entry);
   module_.entry_points.push_back(std::move(entry));
-}
-
-bool ModuleWriter::links_cpu_kernels() const {
-  return !module_.kernel_objects.empty() && !is_for_cuda();
 }
 
 std::vector<std::string> ModuleWriter::iree_flags() const {
@@ -333,12 +302,8 @@ std::vector<std::string> ModuleWriter::iree_flags() const {
     flags.emplace_back("--iree-input-demote-f64-to-f32=false");
     flags.emplace_back("--iree-input-demote-i64-to-i32=false");
   }
-  if (links_cpu_kernels()) {
-    // The power of two above kMaxScratchBytes.
-    flags.emplace_back("--iree-llvmcpu-stack-allocation-limit=64kib");
-  } else {
-    // Otherwise IREE makes a transposed copy of each dense weight and key cache for its product.
-    flags.emplace_back("--iree-opt-aggressively-propagate-transposes");
+  if (!kernel_flag_.empty()) {
+    flags.push_back(kernel_flag_);
   }
   return flags;
 }
@@ -348,22 +313,20 @@ StableHloModule ModuleWriter::finish() && {
   if (devices_ > 1) {
     attributes.push_back(text("  mhlo.num_partitions = ", devices_, " : i32"));
   }
-  module_.text =
-      text("module @model attributes {\n", join(attributes, ",\n"), "\n} {\n", table_.globals(),
-           devices_ > 1 ? mesh_definition(devices_) : "",
-           links_cpu_kernels() ? kWorkerCountDefinition : "", entry_points_, definitions_, "}\n");
+  module_.text = text("module @model attributes {\n", join(attributes, ",\n"), "\n} {\n",
+                      table_.globals(), devices_ > 1 ? mesh_definition(devices_) : "", preamble_,
+                      entry_points_, definitions_, "}\n");
   module_.parameters = table_.parameters();
   module_.tensors = table_.tensors();
-  if (!is_for_xla_) {
-    module_.iree_flags = iree_flags();
-  }
+  module_.iree_flags = iree_flags();
   return std::move(module_);
 }
 
 StableHloModule emit_module(const std::vector<ResolvedComputeGraph>& functions,
                             const EmitOptions& options) {
   ModuleWriter writer(options, functions.empty() ? std::nullopt : functions[0].target(),
-                      functions.empty() ? "" : functions[0].instruction_set());
+                      functions.empty() ? "" : functions[0].instruction_set(),
+                      functions.empty() ? Lowering{} : functions[0].lowering());
   for (const ResolvedComputeGraph& function : functions) {
     if (function.target() != writer.target()) {
       fail("the functions of a module must be resolved for the same target");

@@ -8,8 +8,8 @@
 #include "hlo/converters.h"
 #include "hlo/mlir_text.h"
 #include "hlo/module_writer.h"
+#include "hlo/regions.h"
 #include "packlane/tensor/ops.h"
-#include "ops/nn/experts.h"
 #include "tensor/recorder.h"
 
 namespace packlane {
@@ -22,7 +22,7 @@ std::vector<int64_t> axis_range(int64_t first, int64_t last) {
 }
 
 /// One node, with shorthands for writing it.
-struct Lowering {
+struct NodeWriter {
   ConversionContext& context;
   const Node& node;
   const SsaValues& operands;
@@ -93,7 +93,7 @@ struct Lowering {
   }
 };
 
-SsaValue lower_slice(const Lowering& op) {
+SsaValue lower_slice(const NodeWriter& op) {
   std::vector<std::string> ranges;
   for (int64_t axis = 0; axis < op.result.rank(); ++axis) {
     const int64_t start =
@@ -103,7 +103,7 @@ SsaValue lower_slice(const Lowering& op) {
   return op.emit("slice", op.operands, text(" [", join(ranges), "]"));
 }
 
-SsaValue lower_take(const Lowering& op) {
+SsaValue lower_take(const NodeWriter& op) {
   const int64_t id_rank = op.operands[1].spec.rank();
   Shape sizes = op.operands[0].spec.shape;
   const TensorSpec ids = {op.operands[1].spec.shape, DType::kI32};
@@ -128,7 +128,7 @@ SsaValue lower_take(const Lowering& op) {
            ">, slice_sizes = array<i64: ", join(sizes), ">}>"));
 }
 
-SsaValue lower_reduce(const Lowering& op) {
+SsaValue lower_reduce(const NodeWriter& op) {
   const SsaValues inputs = {op.operands[0], op.neutral()};
   return op.context.emit(
       text("stablehlo.reduce(", inputs[0].name, " init: ", inputs[1].name, ") applies stablehlo.",
@@ -137,7 +137,7 @@ SsaValue lower_reduce(const Lowering& op) {
       {op.result})[0];
 }
 
-SsaValue lower_dot(const Lowering& op) {
+SsaValue lower_dot(const NodeWriter& op) {
   const int64_t right_rank = op.operands[1].spec.rank();
   const Shape batch = axis_range(0, right_rank - 2);
   return op.emit("dot_general", op.operands,
@@ -146,12 +146,12 @@ SsaValue lower_dot(const Lowering& op) {
                       right_rank - (op.attributes.flag("transposed") ? 1 : 2), "]"));
 }
 
-std::string padding_pairs(const Lowering& op) {
+std::string padding_pairs(const NodeWriter& op) {
   const Shape& padding = op.attributes.list("padding");
   return text(Shape(2, padding[0]), ", ", Shape(2, padding[1]));
 }
 
-SsaValue lower_convolution(const Lowering& op) {
+SsaValue lower_convolution(const NodeWriter& op) {
   return op.context.emit(
       text(
           "stablehlo.convolution(", mlir_operands(op.operands),
@@ -163,7 +163,7 @@ SsaValue lower_convolution(const Lowering& op) {
       {op.result})[0];
 }
 
-SsaValue lower_pool(const Lowering& op) {
+SsaValue lower_pool(const NodeWriter& op) {
   const auto window = [&op](std::string_view name) {
     return text("array<i64: 1, 1, ", join(op.attributes.list(name)), ">");
   };
@@ -178,7 +178,7 @@ SsaValue lower_pool(const Lowering& op) {
            "\n      stablehlo.return %c : ", scalar, "\n    })"));
 }
 
-SsaValue lower_uniform_dequantize(const Lowering& op) {
+SsaValue lower_uniform_dequantize(const NodeWriter& op) {
   std::vector<float> scales;
   for (const int64_t bits : op.attributes.list("scale_bits")) {
     scales.push_back(std::bit_cast<float>(static_cast<int32_t>(bits)));
@@ -194,39 +194,47 @@ SsaValue lower_uniform_dequantize(const Lowering& op) {
 }
 
 /// Between a packed tensor and its bytes, only the type's encoding attribute can differ.
-SsaValue lower_same_bytes(const Lowering& op) {
+SsaValue lower_same_bytes(const NodeWriter& op) {
   if (op.context.type_of(op.operands[0].spec) == op.context.type_of(op.result)) {
     return {op.operands[0].name, op.result};
   }
   return op.emit("reshape", op.operands);
 }
 
-/// The last two operands, an expert and a sum, are the state of the loop.
-SsaValues lower_expert_loop(ConversionContext& context, const Node& node,
-                            const SsaValues& operands) {
-  const SsaValue expert = {"%expert", node.outputs[0]};
-  const SsaValue sum = {"%sum", node.outputs[1]};
-  const std::string types = context.module().types().types_of(node.outputs);
-  const int64_t experts =
-      ExpertOperands<SsaValue>::parse(operands, node.attributes).scores.spec.shape[1];
-  const SsaValue end =
-      Lowering{context, node, operands}.splat(expert.spec, static_cast<double>(experts));
-  SsaValues results =
-      context.emit(text("stablehlo.while(", expert.name, " = ", operands.end()[-2].name, ", ",
-                        sum.name, " = ", operands.back().name, ") : ", types, " cond {"),
-                   node.outputs);
-  const SsaValue goes_on =
-      context.emit("stablehlo.compare LT,", {expert, end}, "", {{}, DType::kBool});
-  context.emit(text("stablehlo.return ", goes_on.name, " : ", context.type_of(goes_on.spec)), {});
-  context.emit("} do {", {});
-  SsaValues state(operands.begin(), operands.end() - 2);
-  state.insert(state.end(), {expert, sum});
-  Node step = node;
-  step.op = &kExpertStepOp;
-  const SsaValues next = context.module().write_op(context, step, state);
-  context.emit(text("stablehlo.return ", mlir_operands(next), " : ", types), {});
-  context.emit("}", {});
-  return results;
+SsaValues reshaped_all(ConversionContext& context, SsaValues values, const TensorSpecs& specs) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (specs[i].rank() > 0) {
+      values[i] = context.emit("stablehlo.reshape", {values[i]}, "", specs[i]);
+    }
+  }
+  return values;
+}
+
+SsaValues lower_loop(ConversionContext& context, const Node& node, const SsaValues& operands) {
+  const auto first_carried = operands.end() - 1 - std::ssize(node.outputs);
+  const SsaValues initial(first_carried, operands.end() - 1);
+  Node body = node;
+  body.op = &node.attributes.body("body");
+  body.backend.reset();
+  // IREE crashes if a loop starts from a global's own value, whose size it does not take for a
+  // constant. So the values are carried in another shape.
+  TensorSpecs carried;
+  for (const TensorSpec& spec : specs_of(initial)) {
+    carried.push_back(spec.is_packed() ? TensorSpec{{spec.stored_bytes()}, DType::kI8}
+                                       : TensorSpec{spec.shape, spec.dtype});
+    if (spec.rank() > 0) {
+      carried.back().shape.insert(carried.back().shape.begin(), 1);
+    }
+  }
+  const auto step = [&](const SsaValues& current) {
+    SsaValues inputs(operands.begin(), first_carried);
+    std::ranges::copy(reshaped_all(context, current, specs_of(initial)),
+                      std::back_inserter(inputs));
+    return reshaped_all(context, context.module().write_op(context, body, inputs), carried);
+  };
+  return reshaped_all(
+      context, emit_while(context, reshaped_all(context, initial, carried), operands.back(), step),
+      specs_of(initial));
 }
 
 using Converters = std::map<std::string_view, Converter>;
@@ -234,7 +242,7 @@ using Converters = std::map<std::string_view, Converter>;
 Converters make_converters() {
   Converters converters;
   const auto add = [&converters](std::string_view name,
-                                 const std::function<SsaValue(const Lowering&)>& lower) {
+                                 const std::function<SsaValue(const NodeWriter&)>& lower) {
     converters[name] = [lower](ConversionContext& context, const Node& node,
                                const SsaValues& operands) {
       return SsaValues{lower({context, node, operands})};
@@ -250,48 +258,48 @@ Converters make_converters() {
                                       "exponential", "log",
                                       "sqrt",        "rsqrt",
                                       "tanh",        "logistic"}) {
-    add(name, [name](const Lowering& op) { return op.emit(name, op.broadcast_all()); });
+    add(name, [name](const NodeWriter& op) { return op.emit(name, op.broadcast_all()); });
   }
   for (const std::string_view name : {"sine", "cosine"}) {
-    add(name, [name](const Lowering& op) {
+    add(name, [name](const NodeWriter& op) {
       return op.emit(name, {reduce_angles(op.context, op.operands[0])});
     });
   }
   for (const auto& [name, direction] : {std::pair("equal", "EQ"), std::pair("not_equal", "NE"),
                                         std::pair("less", "LT"), std::pair("less_equal", "LE")}) {
-    add(name, [compare = text("compare ", direction, ",")](const Lowering& op) {
+    add(name, [compare = text("compare ", direction, ",")](const NodeWriter& op) {
       return op.emit(compare, op.broadcast_all());
     });
   }
-  add("cast", [](const Lowering& op) { return op.emit("convert", op.operands); });
-  add("bitcast", [](const Lowering& op) { return op.emit("bitcast_convert", op.operands); });
-  add("reshape", [](const Lowering& op) { return op.emit("reshape", op.operands); });
-  add("broadcast", [](const Lowering& op) { return op.broadcast(op.operands[0]); });
+  add("cast", [](const NodeWriter& op) { return op.emit("convert", op.operands); });
+  add("bitcast", [](const NodeWriter& op) { return op.emit("bitcast_convert", op.operands); });
+  add("reshape", [](const NodeWriter& op) { return op.emit("reshape", op.operands); });
+  add("broadcast", [](const NodeWriter& op) { return op.broadcast(op.operands[0]); });
   add("full",
-      [](const Lowering& op) { return op.splat(op.result, op.attributes.number("value")); });
-  add("iota", [](const Lowering& op) {
+      [](const NodeWriter& op) { return op.splat(op.result, op.attributes.number("value")); });
+  add("iota", [](const NodeWriter& op) {
     return op.context.emit("stablehlo.iota dim = 0 : " + op.context.type_of(op.result),
                            {op.result})[0];
   });
-  add("transpose", [](const Lowering& op) {
+  add("transpose", [](const NodeWriter& op) {
     return op.emit("transpose", op.operands, text(", dims = ", op.attributes.list("permutation")));
   });
-  add("concat", [](const Lowering& op) {
+  add("concat", [](const NodeWriter& op) {
     return op.emit("concatenate", op.operands, text(", dim = ", op.attributes.integer("axis")));
   });
-  add("pad", [](const Lowering& op) {
+  add("pad", [](const NodeWriter& op) {
     return op.emit("pad", op.operands,
                    text(", low = ", op.attributes.list("before"), ", high = ",
                         op.attributes.list("after"), ", interior = ", Shape(op.result.rank(), 0)));
   });
-  add("dynamic_slice", [](const Lowering& op) {
+  add("dynamic_slice", [](const NodeWriter& op) {
     return op.emit("dynamic_slice", op.with_starts({op.operands[0]}),
                    text(", sizes = ", op.result.shape));
   });
-  add("dynamic_update", [](const Lowering& op) {
+  add("dynamic_update", [](const NodeWriter& op) {
     return op.emit("dynamic_update_slice", op.with_starts({op.operands[0], op.operands[2]}));
   });
-  add("barrier", [](const Lowering& op) {
+  add("barrier", [](const NodeWriter& op) {
     return op.context.emit(text("stablehlo.optimization_barrier ", op.operands[0].name, " : ",
                                 op.context.type_of(op.result)),
                            {op.result})[0];
@@ -305,7 +313,7 @@ Converters make_converters() {
   add("uniform_dequantize", lower_uniform_dequantize);
   add("stored_bytes", lower_same_bytes);
   add("from_stored_bytes", lower_same_bytes);
-  converters["expert_loop"] = lower_expert_loop;
+  converters["loop"] = lower_loop;
   return converters;
 }
 

@@ -17,6 +17,9 @@ class Keys {
   Keys(const Metadata& metadata, const std::string& architecture)
       : metadata_(metadata), prefix_(architecture + ".") {}
 
+  /// The keys of the same file under another prefix.
+  [[nodiscard]] Keys of(const std::string& prefix) const { return {metadata_, prefix}; }
+
   /// A whole number from 1 to `limit`.
   int64_t count(std::string_view name, int64_t limit, std::optional<int64_t> fallback = {});
   /// The same from 0.

@@ -1,48 +1,28 @@
 #include "models/model.h"
 
-#include <array>
-
 #include "base/text.h"
+#include "models/assembly.h"
 #include "models/families/families.h"
-#include "models/transformer.h"
 #include "models/unread_keys.h"
 
 namespace packlane {
 namespace {
 
-struct ModelFamily {
-  std::string_view architecture;
-  models::TransformerDescription (*describe)(models::Keys& keys);
-};
-
-constexpr std::array kModelFamilies = {
-    ModelFamily{"llama", models::describe_llama},
-    ModelFamily{"qwen2", models::describe_qwen2},
-    ModelFamily{"qwen3", models::describe_qwen3},
-    ModelFamily{"qwen3moe", models::describe_qwen3moe},
-    ModelFamily{"gemma2", models::describe_gemma2},
-    ModelFamily{"gemma3", models::describe_gemma3},
-    ModelFamily{"phi3", models::describe_phi3},
-    ModelFamily{"granite", models::describe_granite},
-    ModelFamily{"smollm3", models::describe_smollm3},
-    ModelFamily{"gpt2", models::describe_gpt2},
-};
-
-const ModelFamily& family_of(const Metadata& metadata) {
+const models::Family& family_of(const Metadata& metadata) {
   const auto entry = metadata.find("general.architecture");
   if (entry == metadata.end()) {
     fail("key 'general.architecture' is missing");
   }
   const auto* architecture = std::get_if<std::string>(&entry->second);
   std::vector<std::string_view> known;
-  for (const ModelFamily& family : kModelFamilies) {
+  for (const models::Family& family : models::kFamilies) {
     if (architecture != nullptr && *architecture == family.architecture) {
       return family;
     }
     known.push_back(family.architecture);
   }
   fail("architecture ", describe(entry->second), " is not supported; the supported ones are ",
-       join(known), ", and bert for embeddings");
+       join(known));
 }
 
 /// Repositories keep these beside their models, in GGUF files too.
@@ -71,33 +51,68 @@ void refuse_prism_keys(const Metadata& metadata) {
   }
 }
 
-std::unique_ptr<Decoder> checked_decoder(const ModelSource& source) {
+Model checked_model(const ModelSource& source) {
   refuse_companion_files(*source.metadata);
-  const ModelFamily& family = family_of(*source.metadata);
-  const std::string architecture(family.architecture);
+  const models::Family& family = family_of(*source.metadata);
   refuse_prism_keys(*source.metadata);
 
   // Keys go first: one that is not supported explains more than the odd tensors that come with it.
-  models::Keys keys(*source.metadata, architecture);
-  const models::TransformerDescription description = family.describe(keys);
+  models::Keys keys(*source.metadata, std::string(family.architecture));
+  const models::Description description = family.describe(keys);
   models::require_consistent_keys(keys, description);
   models::check_unread_keys(keys, source);
+  if (description.has_position_table && source.context.value_or(0) > description.trained_context) {
+    fail("a context of ", *source.context, " tokens is longer than the ",
+         description.trained_context, " positions of tensor 'position_embd.weight'");
+  }
 
   models::Weights weights(source);
-  if (description.may_hold_vision_tower) {
-    weights.skip_vision_tower();
-  }
-  std::unique_ptr<Decoder> decoder =
-      models::make_transformer(architecture, description, weights, source.context);
+  Model model = models::assemble(description, weights);
   weights.refuse_untaken();
-  return decoder;
+  model.architecture = family.architecture;
+  return model;
+}
+
+/// The index of the last layer whose mixer writes a state, or else 0.
+size_t last_writing_layer(const Model& model) {
+  size_t index = model.layers.size() - 1;
+  while (index > 0 && !model.layers[index].writes_state) {
+    --index;
+  }
+  return index;
 }
 
 }  // namespace
 
-std::unique_ptr<Decoder> load_decoder(const ModelSource& source) {
+Tensors Model::hidden(const Tensor& tokens, models::Pass& pass) const {
+  Tensor x = embedding(tokens, pass);
+  const size_t last = last_writing_layer(*this);
+  for (size_t index = 0; index < last; ++index) {
+    x = layers[index].finish(x, layers[index].mix(x, pass), pass);
+  }
+  Tensors values = {x, layers[last].mix(x, pass)};
+  values.insert(values.end(), pass.carried.begin(), pass.carried.end());
+  return values;
+}
+
+Tensor Model::finish(const Tensors& hidden, models::Pass& pass) const {
+  pass.carried.assign(hidden.begin() + 2, hidden.end());
+  const size_t last = last_writing_layer(*this);
+  Tensor x = layers[last].finish(hidden[0], hidden[1], pass);
+  for (size_t index = last + 1; index < layers.size(); ++index) {
+    x = layers[index].finish(x, layers[index].mix(x, pass), pass);
+  }
+  return output(x, pass);
+}
+
+bool Model::finish_reads_states() const {
+  return std::ranges::any_of(std::span(layers).subspan(last_writing_layer(*this) + 1),
+                             &models::Layer::reads_state);
+}
+
+Model load_model(const ModelSource& source) {
   try {
-    return checked_decoder(source);
+    return checked_model(source);
   } catch (const Error& error) {
     // The source's own errors may name the path already.
     if (std::string_view(error.what()).starts_with(source.path + ": ")) {

@@ -1,57 +1,48 @@
-// Models as the pipeline sees them. Each is written once against the ops, so it runs eagerly and
+// A model as the pipeline sees it. It is written once against the ops, so it runs eagerly and
 // traces alike.
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "packlane/base/metadata.h"
-#include "ops/nn/decoder_ops.h"
+#include "models/layer.h"
+#include "models/source.h"
 
 namespace packlane {
 
-/// A model file, whatever its container. It need not outlive what is loaded from it.
-struct ModelSource {
-  std::string path;
-  const Metadata* metadata = nullptr;
-  std::vector<std::string> tensor_names;
-  /// Called once for each tensor. Loading looks only at the spec of what it gives.
-  std::function<Tensor(const std::string&)> weight;
-  /// The context that the user asked for, if any. A model that cannot have one so long is refused.
-  std::optional<int64_t> context;
-  /// Is told of keys that are ignored although unknown, and of tensors that are skipped.
-  std::function<void(std::string)> note = [](const std::string&) {};
+/// What a model gives, which decides its entry points.
+enum class Task : uint8_t {
+  /// Logits for the next token.
+  kGenerate,
+  /// A vector for a whole text.
+  kEmbed,
 };
 
-struct DecoderShape {
+struct Model {
   std::string architecture;
-  int64_t layers = 0;
-  int64_t width = 0;
-  int64_t kv_heads = 0;
-  int64_t head_size = 0;
+  Task task = Task::kGenerate;
   int64_t vocabulary = 0;
   int64_t trained_context = 0;
-  /// Of each tensor that `Decoder::hidden` gives.
-  std::vector<int64_t> hidden_widths;
-};
+  /// For embeddings: "mean", "cls" or "last". Empty if the file names none.
+  std::string pooling = {};
+  std::vector<StateRequest> states = {};
+  /// From i32 [rows] to the residual stream.
+  models::Block embedding = nullptr;
+  std::vector<models::Layer> layers = {};
+  /// From the residual stream to the logits, or to the vectors that are pooled.
+  models::Block output = nullptr;
 
-class Decoder {
- public:
-  virtual ~Decoder() = default;
-
-  [[nodiscard]] virtual const DecoderShape& shape() const = 0;
-  /// From i32 [rows] to the last op that mixes rows. There is one cache for each layer.
-  [[nodiscard]] virtual Tensors hidden(const Tensor& tokens, const Tensor& span,
-                                       std::vector<KvCache>& caches) const = 0;
-  /// The rest, to [rows, vocabulary]. It works row by row, so a prompt needs it only once.
-  [[nodiscard]] virtual Tensor logits(const Tensors& hidden) const = 0;
+  /// Runs tokens up to the last mixer that writes a state. Gives that layer's input, what its mixer
+  /// gave, and `pass.carried`.
+  [[nodiscard]] Tensors hidden(const Tensor& tokens, models::Pass& pass) const;
+  /// Runs the rest. It writes no state, so a prompt needs it only for its last token.
+  [[nodiscard]] Tensor finish(const Tensors& hidden, models::Pass& pass) const;
+  /// Whether `finish` has layers that read the caches of earlier ones.
+  [[nodiscard]] bool finish_reads_states() const;
 };
 
 /// Refuses a model with any tensor or key that would be ignored although it changes the result.
 /// Errors start with the path.
-std::unique_ptr<Decoder> load_decoder(const ModelSource& source);
+Model load_model(const ModelSource& source);
 
 }  // namespace packlane

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "models/keys.h"
-#include "models/model.h"
+#include "models/source.h"
 
 namespace packlane::models {
 

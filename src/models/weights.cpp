@@ -58,6 +58,9 @@ void Weights::refuse_untaken() const {
 }
 
 Tensor Weights::take_any_shape(const std::string& name) {
+  if (taken_.contains(name)) {
+    return taken_.at(name);
+  }
   if (untaken_.erase(name) == 0) {
     fail("tensor ", in_quotes(name), " is missing");
   }
@@ -65,6 +68,7 @@ Tensor Weights::take_any_shape(const std::string& name) {
   if (!is_float(weight.dtype())) {
     fail("tensor ", in_quotes(name), " holds ", weight.dtype(), ", not floats");
   }
+  taken_.emplace(name, weight);
   return weight;
 }
 

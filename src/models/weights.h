@@ -1,20 +1,23 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
 
-#include "models/model.h"
+#include "models/source.h"
 
 namespace packlane::models {
 
-/// Hands out each tensor of a model once, with its shape checked, so that the rest can be refused.
+/// Hands out the tensors of a model with their shapes checked, so that the rest can be refused.
 class Weights {
  public:
   explicit Weights(const ModelSource& source)
       : source_(source), untaken_(source.tensor_names.begin(), source.tensor_names.end()) {}
 
-  [[nodiscard]] bool has(const std::string& name) const { return untaken_.contains(name); }
+  [[nodiscard]] bool has(const std::string& name) const {
+    return untaken_.contains(name) || taken_.contains(name);
+  }
   Tensor take(const std::string& name, const Shape& shape);
   std::optional<Tensor> take_if_present(const std::string& name, const Shape& shape);
   /// [vocabulary, width]. It has a row for each token if the file lists them, but for up to
@@ -30,6 +33,7 @@ class Weights {
 
   const ModelSource& source_;
   std::set<std::string> untaken_;
+  std::map<std::string, Tensor> taken_;
 };
 
 }  // namespace packlane::models

@@ -1,67 +1,89 @@
 #include "passes/attention_fusion.h"
 
 #include <optional>
-#include <utility>
 
-#include "tensor/builtin_ops.h"
-#include "ops/nn/decoder_ops.h"
+#include "ops/nn/attention.h"
+#include "ops/nn/heads.h"
 
 namespace packlane {
 namespace {
 
-/// What makes an attention's queries and its keys: the same op, with the same attributes.
-struct TwinProducers {
-  Node queries;
-  Node keys;
-  int64_t head_size;
-};
+using FusedCall = NamedOperands<Value>;
 
-std::optional<TwinProducers> twin_producers(const Graph& graph, NodeId id, const Op& op) {
-  const Node& attention = graph.nodes[id];
-  if (attention.op != &kAttentionOp) {
-    return std::nullopt;
+/// Joins an `attend` with the `cache_write` whose caches it reads, if it is the first to read them.
+void join_cache_write(Graph& graph, NodeId id) {
+  const FusedCall attend(graph.nodes[id].inputs, graph.nodes[id].attributes);
+  const NodeId writer = attend["key_cache"].node;
+  if (graph.nodes[writer].op != &kCacheWriteOp || attend["value_cache"] != Value{writer, 1}) {
+    return;
   }
-  const Node& queries = graph.nodes[attention.inputs[kQueries].node];
-  const Node& keys = graph.nodes[attention.inputs[kKeys].node];
-  if (queries.op != &op || keys.op != &op || queries.attributes != keys.attributes) {
-    return std::nullopt;
+  const FusedCall write(graph.nodes[writer].inputs, graph.nodes[writer].attributes);
+  const auto reads_the_caches = [writer](const Node& node) {
+    return std::ranges::count(node.inputs, writer, &Value::node) > 0;
+  };
+  if (write["span"] != attend["span"] ||
+      std::ranges::any_of(std::span(graph.nodes).first(id), reads_the_caches)) {
+    return;
   }
-  return TwinProducers{queries, keys, graph.spec(attention.inputs[kKeyCache]).shape[2]};
+  FusedCall joined(attend.attributes);
+  joined.add("queries", attend["queries"]);
+  for (const std::string& role : write.roles()) {
+    joined.add(role, write[role]);
+  }
+  for (const std::string& role : attend.roles()) {
+    joined.add(role, joined.has(role) ? std::nullopt : attend.find(role));
+  }
+  graph.replace(id, kAttentionOp, joined.values(), joined.attributes);
+  graph.replace_uses({writer, 0}, {id, 1});
+  graph.replace_uses({writer, 1}, {id, 2});
 }
 
-/// The attention takes the producers' inputs, two more operands, and one of their attributes.
-void absorb(Graph& graph, NodeId id, const TwinProducers& twins, std::pair<Value, Value> operands,
+/// The nodes that make the call's queries and, if it has them, its keys. It is empty unless they
+/// are this op with the same attributes.
+std::vector<const Node*> head_producers(const Graph& graph, const FusedCall& call, const Op& op) {
+  std::vector<const Node*> nodes = {&graph.nodes[call["queries"].node]};
+  if (call.has("keys")) {
+    nodes.push_back(&graph.nodes[call["keys"].node]);
+  }
+  const bool are_alike = nodes[0]->op == &op && nodes.back()->op == &op &&
+                         nodes[0]->attributes == nodes.back()->attributes;
+  return are_alike ? nodes : std::vector<const Node*>{};
+}
+
+/// The call takes the producers' inputs, and one of their attributes.
+void absorb(FusedCall& call, const std::vector<const Node*>& producers,
             const std::string& attribute) {
-  std::vector<Value> inputs = graph.nodes[id].inputs;
-  inputs[kQueries] = twins.queries.inputs[0];
-  inputs[kKeys] = twins.keys.inputs[0];
-  inputs.insert(inputs.end(), {operands.first, operands.second});
-  Attributes attributes = graph.nodes[id].attributes;
-  attributes.emplace(attribute, twins.keys.attributes.at(attribute));
-  graph.replace(id, kAttentionOp, std::move(inputs), std::move(attributes));
+  call.replace("queries", producers[0]->inputs[0]);
+  if (call.has("keys")) {
+    call.replace("keys", producers[1]->inputs[0]);
+  }
+  call.attributes.emplace(attribute, producers[0]->attributes.at(attribute));
 }
 
-void fold_rotary(Graph& graph, NodeId id) {
-  const std::optional<TwinProducers> twins = twin_producers(graph, id, kRotaryOp);
-  if (!twins || graph.nodes[id].inputs.size() > kSpan + 1) {
+void fold_rotary(const Graph& graph, FusedCall& call) {
+  const std::vector<const Node*> nodes = head_producers(graph, call, kRotaryOp);
+  if (nodes.empty() || call.has("cosines") || call.has("query_norm")) {
     return;
   }
-  const auto& [queries, keys, head_size] = *twins;
-  if (queries.inputs[1] == keys.inputs[1] && queries.inputs[2] == keys.inputs[2] &&
-      queries.attributes.integer("head_size") == head_size) {
-    absorb(graph, id, *twins, {keys.inputs[1], keys.inputs[2]}, "pairs_halves");
+  const std::vector<Value>& inputs = nodes[0]->inputs;
+  if (inputs[1] == nodes.back()->inputs[1] && inputs[2] == nodes.back()->inputs[2] &&
+      nodes[0]->attributes.integer("head_size") == graph.spec(call["key_cache"]).shape[2]) {
+    absorb(call, nodes, "pairs_halves");
+    call.add("cosines", inputs[1]).add("sines", inputs[2]);
   }
 }
 
-void fold_head_norms(Graph& graph, NodeId id) {
-  const std::optional<TwinProducers> twins = twin_producers(graph, id, kHeadNormOp);
-  if (!twins || graph.nodes[id].attributes.contains("epsilon")) {
+void fold_head_norms(const Graph& graph, FusedCall& call) {
+  const std::vector<const Node*> nodes = head_producers(graph, call, kHeadNormOp);
+  const Shape head = {graph.spec(call["key_cache"]).shape[2]};
+  if (nodes.empty() || call.has("query_norm") || graph.spec(nodes[0]->inputs[1]).shape != head ||
+      graph.spec(nodes.back()->inputs[1]).shape != head) {
     return;
   }
-  const auto& [queries, keys, head_size] = *twins;
-  const Shape head = {head_size};
-  if (graph.spec(queries.inputs[1]).shape == head && graph.spec(keys.inputs[1]).shape == head) {
-    absorb(graph, id, *twins, {queries.inputs[1], keys.inputs[1]}, "epsilon");
+  absorb(call, nodes, "epsilon");
+  call.add("query_norm", nodes[0]->inputs[1]);
+  if (call.has("keys")) {
+    call.add("key_norm", nodes[1]->inputs[1]);
   }
 }
 
@@ -69,8 +91,15 @@ void fold_head_norms(Graph& graph, NodeId id) {
 
 void fuse_attention(Graph& graph) {
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
-    fold_rotary(graph, id);
-    fold_head_norms(graph, id);
+    if (graph.nodes[id].op == &kAttendOp) {
+      join_cache_write(graph, id);
+    }
+    if (const Op* op = graph.nodes[id].op; op == &kAttendOp || op == &kAttentionOp) {
+      FusedCall call(graph.nodes[id].inputs, graph.nodes[id].attributes);
+      fold_rotary(graph, call);
+      fold_head_norms(graph, call);
+      graph.replace(id, *op, call.values(), call.attributes);
+    }
   }
   graph.prune();
 }

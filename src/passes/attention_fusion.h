@@ -4,7 +4,7 @@
 
 namespace packlane {
 
-/// Folds the rotary embedding of queries and keys into attention, and then their head norms.
+/// Joins `cache_write` and `attend`, and folds into them the rotary embedding and the head norms.
 void fuse_attention(Graph& graph);
 
 }  // namespace packlane

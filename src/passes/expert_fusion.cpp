@@ -1,30 +1,33 @@
 #include "passes/expert_fusion.h"
 
-#include "tensor/builtin_ops.h"
 #include "ops/nn/experts.h"
-#include "ops/nn/fused_linear.h"
+#include "ops/nn/routing.h"
+#include "tensor/builtin_ops.h"
 
 namespace packlane {
 namespace {
 
-void rewrite_as_experts(Graph& graph, NodeId id, const ExpertOperands<Value>& experts) {
-  auto [inputs, attributes] = experts.flatten();
-  graph.replace(id, kExpertsOp, std::move(inputs), std::move(attributes));
-}
-
 void fold_expert_inputs(Graph& graph, NodeId id) {
-  auto experts = ExpertOperands<Value>::parse(graph.nodes[id].inputs, graph.nodes[id].attributes);
-  if (const Node& norm = graph.nodes[experts.x.node]; norm.op == &kRmsNormOp && !experts.norm) {
-    experts.x = norm.inputs[0];
-    experts.norm = norm.inputs[1];
-    experts.epsilon = norm.attributes.number("epsilon");
+  const NamedOperands<Value> old(graph.nodes[id].inputs, graph.nodes[id].attributes);
+  NamedOperands<Value> call(old.attributes);
+  std::optional<Value> selection_bias;
+  for (const std::string& role : old.roles()) {
+    const Node& source = graph.nodes[old[role].node];
+    if (role == "routing_weights" && source.op == &kRouteOp) {
+      const NamedOperands<Value> routing(source.inputs, source.attributes);
+      call.attributes.merge(RoutingOptions::parse(source.attributes).flatten());
+      call.add("scores", routing["scores"]);
+      selection_bias = routing.find("selection_bias");
+    } else {
+      call.add(role, old[role]);
+    }
   }
-  // Where the scores are undefined, so is the result.
-  if (const Node& router = graph.nodes[experts.scores.node];
-      router.op == &kLinearOp && !experts.span) {
-    experts.span = LinearOperands<Value>::parse(router.inputs, router.attributes).span;
+  call.add("selection_bias", selection_bias);
+  if (const Node& norm = graph.nodes[call["x"].node]; norm.op == &kRmsNormOp && !call.has("norm")) {
+    call.replace("x", norm.inputs[0]);
+    call.add("norm", norm.inputs[1]).attributes["epsilon"] = norm.attributes.number("epsilon");
   }
-  rewrite_as_experts(graph, id, experts);
+  graph.replace(id, kExpertsOp, call.values(), call.attributes);
 }
 
 void fold_expert_residual(Graph& graph, NodeId sum, const std::vector<size_t>& uses) {
@@ -36,10 +39,9 @@ void fold_expert_residual(Graph& graph, NodeId sum, const std::vector<size_t>& u
         graph.spec(residual).shape != graph.spec(mixed).shape) {
       continue;
     }
-    if (auto experts = ExpertOperands<Value>::parse(node.inputs, node.attributes);
-        !experts.residual) {
-      experts.residual = residual;
-      rewrite_as_experts(graph, sum, experts);
+    if (NamedOperands<Value> call(node.inputs, node.attributes); !call.has("residual")) {
+      call.add("residual", residual);
+      graph.replace(sum, kExpertsOp, call.values(), call.attributes);
       return;
     }
   }

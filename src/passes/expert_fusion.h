@@ -4,8 +4,7 @@
 
 namespace packlane {
 
-/// Folds a norm and a residual into each `experts` op, and hands it its router's span. So it runs
-/// after the products have been fused.
+/// Folds the routing, a norm and a residual into each `experts` op.
 void fuse_experts(Graph& graph);
 
 }  // namespace packlane

@@ -1,7 +1,4 @@
 #include "packlane/passes/passes.h"
-#include "backends/cpu/tuned_support.h"
-#include "tensor/builtin_ops.h"
-#include "ops/nn/decoder_ops.h"
 
 namespace packlane {
 namespace {
@@ -20,18 +17,6 @@ void fill_in_feed_order(Node& source, int64_t rank, std::optional<BlockOrder> or
   }
 }
 
-void fill_in_cache_orders(Node& keys, Node& values, bool has_kernels) {
-  if (keys.kind == NodeKind::kState && has_kernels && is_tuned_cache(keys.outputs[0]) &&
-      is_tuned_cache(values.outputs[0])) {
-    fill_in_order(keys, tuned_feed_order());
-  }
-  for (Node* cache : {&keys, &values}) {
-    if (cache->kind == NodeKind::kState && cache->outputs[0].is_packed()) {
-      fill_in_order(*cache, BlockOrder::row_major());
-    }
-  }
-}
-
 }  // namespace
 
 void LayoutAssignmentPass::run(Graph& graph) const {
@@ -40,16 +25,21 @@ void LayoutAssignmentPass::run(Graph& graph) const {
   }
   for (Node& node : graph.nodes) {
     fill_in_feed_order(node, 2, target_->feed_order);
-    if (node.op == &kExpertsOp) {
-      for (const Value input : node.inputs) {
-        fill_in_feed_order(graph.nodes[input.node], 3, target_->feed_order);
+    const Kernel* kernel = target_->active_backend().find(node.op);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      Node& source = graph.nodes[node.inputs[i].node];
+      if (node.op->is_product) {
+        fill_in_feed_order(source, 3, target_->feed_order);
       }
-    } else if (node.op == &kAttentionOp) {
-      fill_in_cache_orders(graph.nodes[node.inputs[kKeyCache].node],
-                           graph.nodes[node.inputs[kValueCache].node], has_cpu_kernels(*target_));
-    } else if (node.op == &kCopySlotOp) {
-      fill_in_cache_orders(graph.nodes[node.inputs[0].node], graph.nodes[node.inputs[1].node],
-                           has_cpu_kernels(*target_));
+      if (source.kind != NodeKind::kState) {
+        continue;
+      }
+      if (kernel != nullptr && kernel->state_order != nullptr) {
+        fill_in_order(source, kernel->state_order(graph.input_specs(node), node.attributes, i));
+      }
+      if (source.outputs[0].is_packed()) {
+        fill_in_order(source, BlockOrder::row_major());
+      }
     }
   }
 }

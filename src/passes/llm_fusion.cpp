@@ -5,14 +5,14 @@
 #include <map>
 #include <tuple>
 
-#include "kernels/abi/abi.h"
+#include "kernels/abi/common.h"
+#include "ops/nn/fused_linear.h"
+#include "ops/nn/heads.h"
 #include "packlane/passes/passes.h"
 #include "passes/attention_fusion.h"
 #include "passes/expert_fusion.h"
 #include "passes/padding.h"
 #include "tensor/builtin_ops.h"
-#include "ops/nn/decoder_ops.h"
-#include "ops/nn/fused_linear.h"
 
 namespace packlane {
 namespace {
@@ -26,7 +26,7 @@ class LinearFusion {
   void run() {
     for (const auto rule :
          {&LinearFusion::make_linear, &LinearFusion::fold_scale, &LinearFusion::fold_bias,
-          &LinearFusion::fold_split, &LinearFusion::fold_gate, &LinearFusion::fold_gelu,
+          &LinearFusion::fold_split, &LinearFusion::fold_gate, &LinearFusion::fold_activation,
           &LinearFusion::fold_post_norm, &LinearFusion::fold_residual, &LinearFusion::fold_norm,
           &LinearFusion::join_siblings}) {
       uses_ = graph_.use_counts();
@@ -40,7 +40,9 @@ class LinearFusion {
  private:
   [[nodiscard]] const Node& producer(Value value) const { return graph_.nodes[value.node]; }
 
-  [[nodiscard]] bool is_linear(NodeId id) const { return is_fused_linear(graph_.nodes[id].op); }
+  [[nodiscard]] bool is_linear(NodeId id) const {
+    return graph_.nodes[id].op == &kLinearOp || graph_.nodes[id].op == &kGatedLinearOp;
+  }
 
   [[nodiscard]] Linear parse(NodeId id) const {
     return Linear::parse(graph_.nodes[id].inputs, graph_.nodes[id].attributes);
@@ -48,7 +50,8 @@ class LinearFusion {
 
   /// Whether the op gives one product, to which a residual could still be added.
   static bool is_open(const Linear& linear) {
-    return linear.weights.size() == 1 && linear.parts.empty() && !linear.gelu && !linear.residual;
+    return linear.weights.size() == 1 && linear.parts.empty() && !linear.activation &&
+           !linear.residual;
   }
 
   /// The open product that gives this value, if only one op reads it.
@@ -73,8 +76,8 @@ class LinearFusion {
   }
 
   void rewrite(NodeId id, const Op& op, const Linear& linear) {
-    auto [inputs, attributes] = linear.flatten();
-    graph_.replace(id, op, std::move(inputs), std::move(attributes));
+    const NamedOperands<Value> call = linear.flatten();
+    graph_.replace(id, op, call.values(), call.attributes);
   }
 
   /// Offers both orders of a commutative op's operands to `rule`, until it returns true.
@@ -162,23 +165,25 @@ class LinearFusion {
   void fold_gate(NodeId id) {
     match_either_way(id, kMultiplyOp, [&](Value activated, Value product) {
       const Node& activation = producer(activated);
-      if ((activation.op != &kSiluOp && activation.op != &kGeluTanhOp) ||
-          uses_[activated.node] != 1) {
+      const std::optional<Activation> kind = activation_of(activation.op);
+      if (!kind || uses_[activated.node] != 1) {
         return false;
       }
       std::optional<Linear> pair = product_pair(activation.inputs[0], product);
       if (!pair || graph_.spec(activated).shape != graph_.spec(product).shape) {
         return false;
       }
-      pair->gelu = activation.op == &kGeluTanhOp;
+      pair->activation = kind == Activation::kSilu ? std::nullopt : kind;
       rewrite(id, kGatedLinearOp, *pair);
       return true;
     });
   }
 
-  void fold_gelu(NodeId id) {
-    if (std::optional<Linear> linear = product_under(id, kGeluTanhOp)) {
-      linear->gelu = true;
+  void fold_activation(NodeId id) {
+    const std::optional<Activation> kind = activation_of(graph_.nodes[id].op);
+    if (std::optional<Linear> linear =
+            kind ? bare_product(graph_.nodes[id].inputs[0]) : std::nullopt) {
+      linear->activation = kind;
       rewrite(id, kLinearOp, *linear);
     }
   }
@@ -262,8 +267,8 @@ class LinearFusion {
 void LLMFusionPass::run(Graph& graph) const {
   LinearFusion(graph).run();
   fuse_attention(graph);
-  pass_spans_on(graph);
   fuse_experts(graph);
+  pass_spans_on(graph);
 }
 
 }  // namespace packlane

@@ -1,54 +1,54 @@
 #include "passes/padding.h"
 
-#include <algorithm>
-#include <array>
 #include <map>
-#include <utility>
 
-#include "tensor/builtin_ops.h"
-#include "ops/nn/decoder_ops.h"
-#include "ops/nn/fused_linear.h"
+#include "ops/nn/batch.h"
 
 namespace packlane {
 namespace {
 
-constexpr std::array kRowWiseOps = {&kAddOp,      &kMultiplyOp, &kSiluOp,
-                                    &kGeluTanhOp, &kRmsNormOp,  &kLayerNormOp,
-                                    &kHeadNormOp, &kSplitOp,    &kRotaryOp};
+using Spans = std::map<Value, Value>;
+
+/// The span of an operand whose rows are those of the op's results.
+std::optional<Value> inherited_span(const Graph& graph, const Node& node, const Spans& spans) {
+  const TensorSpecs operands = graph.input_specs(node);
+  const TensorSpec& result = node.outputs[0];
+  for (size_t i = 0; i < operands.size() && result.rank() > 0; ++i) {
+    if (spans.contains(node.inputs[i]) && operands[i].rank() > 0 &&
+        operands[i].shape[0] == result.shape[0] &&
+        node.op->is_row_wise(operands, node.attributes, i)) {
+      return spans.at(node.inputs[i]);
+    }
+  }
+  return std::nullopt;
+}
 
 }  // namespace
 
 void pass_spans_on(Graph& graph) {
-  std::map<NodeId, Value> spans;
-  const auto inherits = [&](NodeId id, Value source) {
-    const Shape& shape = graph.spec({id}).shape;
-    if (!spans.contains(source.node) || shape.size() != 2 || graph.spec(source).rank() == 0 ||
-        graph.spec(source).shape[0] != shape[0]) {
-      return false;
-    }
-    spans[id] = spans[source.node];
-    return true;
-  };
+  Spans spans;
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
-    const Node node = graph.nodes[id];
+    const Node& node = graph.nodes[id];
     if (node.op == &kValidRowsOp) {
-      spans[node.inputs[0].node] = node.inputs[1];
+      spans[node.inputs[0]] = node.inputs[1];
       graph.replace_uses({id}, node.inputs[0]);
-    } else if (node.op == &kAttentionOp) {
-      spans[id] = node.inputs[kSpan];
-    } else if (node.op == &kGatherOp && node.inputs.size() == 2) {
-      if (inherits(id, node.inputs[1])) {
-        graph.replace(id, kGatherOp, {node.inputs[0], node.inputs[1], spans[id]});
-      }
-    } else if (is_fused_linear(node.op)) {
-      if (inherits(id, node.inputs[0])) {
-        auto linear = LinearOperands<Value>::parse(node.inputs, node.attributes);
-        linear.span = spans[id];
-        auto [inputs, attributes] = linear.flatten();
-        graph.replace(id, *node.op, std::move(inputs), std::move(attributes));
-      }
-    } else if (std::ranges::count(kRowWiseOps, node.op) > 0) {
-      inherits(id, node.inputs[0]);
+    }
+    if (node.op == nullptr || node.op->is_row_wise == nullptr) {
+      continue;
+    }
+    NamedOperands<Value> call(node.inputs, node.attributes);
+    const std::optional<Value> span =
+        call.has("span") ? call["span"] : inherited_span(graph, node, spans);
+    if (!span) {
+      continue;
+    }
+    const size_t updated = updated_operands(*node.op, node.attributes).size();
+    for (size_t result = 0; result + updated < node.outputs.size(); ++result) {
+      spans[{id, result}] = *span;
+    }
+    if (node.op->skips_padding && !call.has("span")) {
+      call.add("span", span);
+      graph.replace(id, *node.op, call.values(), call.attributes);
     }
   }
   graph.prune();

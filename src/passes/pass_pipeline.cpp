@@ -1,23 +1,16 @@
 #include <utility>
 
 #include "base/text.h"
-#include "packlane/passes/passes.h"
-#include "backends/gpu/cuda_support.h"
-#include "passes/packed_operands.h"
-#include "backends/cpu/tuned_support.h"
-#include "tensor/builtin_ops.h"
-#include "ops/nn/experts.h"
-#include "ops/nn/fused_linear.h"
 #include "ops/packed/packed_product.h"
+#include "packlane/passes/passes.h"
+#include "passes/packed_operands.h"
 
 namespace packlane {
 namespace {
 
 std::vector<size_t> decoded_matrices(const Graph& graph, const Node& node) {
   std::vector<size_t> operands;
-  const bool is_product =
-      is_fused_linear(node.op) || node.op == &kMatmulOp || node.op == &kExpertsOp;
-  for (size_t i = 0; i < node.inputs.size() && is_product; ++i) {
+  for (size_t i = 0; i < node.inputs.size() && node.op->is_product; ++i) {
     const TensorSpec& spec = graph.spec(node.inputs[i]);
     if (spec.is_packed() && !has_packed_product(spec)) {
       operands.push_back(i);
@@ -26,21 +19,20 @@ std::vector<size_t> decoded_matrices(const Graph& graph, const Node& node) {
   return operands;
 }
 
-/// Sends each op that has a tuned kernel to it. It leaves alone what a target's pass has assigned.
+/// Sends each op that has a kernel to it. It leaves alone what a target's pass has assigned.
 class BackendAssignmentPass final : public GraphPass {
  public:
   explicit BackendAssignmentPass(const Target& target)
-      : tuned_kernels_(target.tuned_kernels),
-        is_compiled_by_iree_(!target.iree_flags.empty()),
-        has_kernel_(has_cpu_kernels(target) ? has_tuned_kernel : uses_cuda_kernel) {}
+      : backend_(target.active_backend()), is_compiled_by_iree_(!target.iree_flags.empty()) {}
 
   [[nodiscard]] std::string name() const override { return "backend-assignment"; }
 
   void run(Graph& graph) const override {
     for (Node& node : graph.nodes) {
       if (node.kind == NodeKind::kOp && !node.backend) {
-        node.backend =
-            tuned_kernels_ && has_kernel_(graph, node) ? kTunedBackend : kPortableBackend;
+        node.backend = backend_.kernel_for(node, graph.input_specs(node)) != nullptr
+                           ? backend_.name
+                           : kPortableBackend;
       }
       // XLA decodes a strip of rows at a time, and another compiler may have kernels of its own.
       if (node.backend == kPortableBackend && is_compiled_by_iree_) {
@@ -50,9 +42,8 @@ class BackendAssignmentPass final : public GraphPass {
   }
 
  private:
-  bool tuned_kernels_;
+  const Backend& backend_;
   bool is_compiled_by_iree_;
-  bool (*has_kernel_)(const Graph&, const Node&);
 };
 
 }  // namespace
@@ -67,7 +58,7 @@ ResolvedComputeGraph PassPipeline::run(Graph graph, const Observer& observe) con
       observe(pass->name(), graph);
     }
   }
-  return ResolvedComputeGraph(std::move(graph), target, instruction_set);
+  return ResolvedComputeGraph(std::move(graph), target, instruction_set, lowering);
 }
 
 PassPipeline dag_pipeline_for(const std::optional<Target>& target) {
@@ -79,6 +70,7 @@ PassPipeline dag_pipeline_for(const std::optional<Target>& target) {
   if (target) {
     pipeline.target = target->name;
     pipeline.instruction_set = target->instruction_set;
+    pipeline.lowering = {&target->active_backend(), target->has_globals};
     pipeline.passes.insert(pipeline.passes.end(), target->passes.begin(), target->passes.end());
   }
   pipeline.passes.push_back(std::make_shared<PackedOperandsPass>());

@@ -1,39 +1,55 @@
 #include "pipeline/eager.h"
 
-#include <algorithm>
-
 #include "graph/interpreter.h"
 #include "packlane/tensor/ops.h"
+#include "pipeline/entry_points.h"
 
 namespace packlane {
+namespace {
+
+Tensor first_span(const Graph& graph, int64_t position, int64_t count) {
+  // The span is the last argument, and any slot in it is 0.
+  const auto span = std::ranges::find(graph.nodes, "span",
+                                      [](const Node& node) { return node.outputs[0].identity(); });
+  std::vector values = {static_cast<int32_t>(position), static_cast<int32_t>(count)};
+  values.resize(span->outputs[0].shape[0]);
+  return {span->outputs[0].shape, values};
+}
+
+}  // namespace
 
 Tensor eager_logits(const GgufFile& file, const CompileOptions& options,
                     const std::vector<int32_t>& tokens) {
   const ModelProgram program(file, options);
-  const auto count = static_cast<int32_t>(tokens.size());
-  const auto span_of = [](int32_t rows) { return Tensor({2}, std::vector<int32_t>{0, rows}); };
-  const Tensors prefilled = Interpreter().run(program.resolve(program.prefill(count)).graph(),
-                                              {Tensor({count}, tokens), span_of(count)});
-  const Graph head = program.resolve(program.head()).graph();
-  const auto head_rows = static_cast<int32_t>(head.spec(head.outputs[0]).shape[0]);
+  const int64_t rows = std::min<int64_t>(program.batch_tokens(), std::ssize(tokens));
+  const Graph batch = program.resolve(trace_batch(program, rows)).graph();
+  const Graph head = program.resolve(trace_head(program, batch)).graph();
+  const int64_t head_rows = head.spec(head.outputs[0]).shape[0];
+  const Tensor all({std::ssize(tokens)}, tokens);
+  Interpreter interpreter;
   Tensors logits;
-  for (int32_t first = 0; first < count; first += head_rows) {
-    const int32_t rows = std::min(head_rows, count - first);
-    Tensors inputs;
-    // The hidden states follow the last token's logits.
-    for (size_t i = 1; i < prefilled.size(); ++i) {
-      inputs.push_back(gather(prefilled[i], iota(head_rows) + first));
+  for (int position = 0; position < all.size(0); position += static_cast<int>(rows)) {
+    const int64_t count = std::min(rows, all.size(0) - position);
+    const Tensors results = interpreter.run(
+        batch, {gather(all, iota(rows) + position), first_span(batch, position, count)});
+    for (int first = 0; first < count; first += static_cast<int>(head_rows)) {
+      const int64_t taken = std::min(head_rows, count - first);
+      Tensors inputs;
+      // The hidden states follow the last token's logits.
+      for (const Tensor& hidden : std::span(results).subspan(1)) {
+        inputs.push_back(gather(hidden, iota(head_rows) + first));
+      }
+      inputs.push_back(first_span(head, position + first, taken));
+      logits.push_back(slice(interpreter.run(head, inputs)[0], 0, 0, taken));
     }
-    inputs.push_back(span_of(rows));
-    logits.push_back(slice(Interpreter().run(head, inputs)[0], 0, 0, rows));
   }
   return concat(logits, 0);
 }
 
 Tensor eager_result(const ModelProgram& program, const std::vector<int32_t>& tokens) {
-  const auto count = static_cast<int32_t>(tokens.size());
-  const Tensors inputs = {Tensor({count}, tokens), Tensor({2}, std::vector<int32_t>{0, count})};
-  return Interpreter().run(program.prefill(count), inputs)[0];
+  const Graph graph = trace_batch(program, std::ssize(tokens));
+  return Interpreter().run(
+      graph, {Tensor({std::ssize(tokens)}, tokens), first_span(graph, 0, std::ssize(tokens))})[0];
 }
 
 }  // namespace packlane

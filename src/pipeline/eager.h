@@ -11,7 +11,8 @@ namespace packlane {
 Tensor eager_logits(const GgufFile& file, const CompileOptions& options,
                     const std::vector<int32_t>& tokens);
 
-/// The first result of `prefill`, or of `embed`, from the graph as it was traced.
+/// The first result of `prefill`, or of `embed`, from the graph as it was traced. The tokens
+/// must fit one batch.
 Tensor eager_result(const ModelProgram& program, const std::vector<int32_t>& tokens);
 
 }  // namespace packlane

@@ -2,19 +2,13 @@
 
 #include <algorithm>
 
-#include "base/arithmetic.h"
 #include "base/files.h"
-#include "base/text.h"
-#include "kernels/abi/abi.h"
+#include "irpa/layout_facts.h"
 #include "models/limits.h"
 #include "packlane/gguf/loader.h"
 #include "packlane/memory/weight_decision.h"
-#include "packlane/tensor/ops.h"
 #include "passes/sharding.h"
-#include "backends/cpu/tuned_support.h"
-#include "backends/xla/target.h"
-#include "ops/nn/kv_cache.h"
-#include "ops/nn/slots.h"
+#include "pipeline/options.h"
 #include "tensor/storage.h"
 
 namespace packlane {
@@ -23,8 +17,6 @@ namespace {
 /// Plain StableHLO computes the padding too, so a large batch would slow every short prompt.
 /// It also stores the attention scores of every row, twice.
 constexpr int64_t kPortableBatchTokens = 16;
-/// Logits for a whole batch would take hundreds of megabytes.
-constexpr int64_t kHeadRows = 64;
 
 Target chosen_target(const CompileOptions& options) {
   const Target named = TargetOptimizers::find(options.target);
@@ -42,8 +34,8 @@ Target chosen_target(const CompileOptions& options) {
     fail("IREE computes wrong products for Vulkan in the order ", options.block_order->name());
   }
   if (options.shard != 1) {
-    if (target.name != kXlaTarget) {
-      fail("sharding needs the target ", kXlaTarget, ", not ", target.name);
+    if (target.device != "xla") {
+      fail("sharding needs the target xla, not ", target.name);
     }
     chosen.passes.push_back(std::make_shared<ShardingPass>(options.shard));
   }
@@ -51,8 +43,12 @@ Target chosen_target(const CompileOptions& options) {
 }
 
 WeightPolicy policy_for(const Target& target, const CompileOptions& options) {
-  const auto takes = [is_tuned = has_cpu_kernels(target)](const TensorSpec& weight) {
-    return can_compute_on(weight, is_tuned);
+  const auto takes = [takes_matrix =
+                          target.active_backend().takes_matrix](const TensorSpec& weight) {
+    if (weight.rank() != 2 && weight.rank() != 3) {
+      return !weight.is_packed();
+    }
+    return takes_matrix != nullptr ? takes_matrix(weight) : format_of(weight) != nullptr;
   };
   WeightPolicy policy = {
       .profile = find_profile(options.profile),
@@ -69,15 +65,6 @@ Tensor unread_weight(const GgufFile& file, const std::string& name, const Weight
   return decision.form.residency == Residency::kPacked ? stored.with_spec(decision.spec) : stored;
 }
 
-Tensor integer_input(Trace& trace, const std::string& name, int64_t size) {
-  return trace.input(TensorSpec{{size}, DType::kI32}.with_identity(name));
-}
-
-void update_cache(Trace& trace, const KvCache& state, const KvCache& value) {
-  trace.update(state.keys, value.keys);
-  trace.update(state.values, value.values);
-}
-
 void check_slots(const ModelProgram& program) {
   const int64_t slots = program.slots();
   if (slots < 1 || slots > models::kMaxSlots) {
@@ -87,7 +74,7 @@ void check_slots(const ModelProgram& program) {
     fail(slots, " slots of ", program.context(), " tokens exceed the limit of ",
          models::kMaxContext, " in all");
   }
-  if (slots > 1 && program.encoder()) {
+  if (slots > 1 && program.model().task != Task::kGenerate) {
     fail("an embedding model keeps no sequences, so it cannot have ", slots, " slots");
   }
   if (slots > 1 && program.target().device != "cpu") {
@@ -98,7 +85,10 @@ void check_slots(const ModelProgram& program) {
 }  // namespace
 
 ModelProgram::ModelProgram(const GgufFile& file, const CompileOptions& options, Weights weights)
-    : options_(options), target_(chosen_target(options)), policy_(policy_for(target_, options)) {
+    : options_(options),
+      target_(chosen_target(options)),
+      policy_(policy_for(target_, options)),
+      path_(file.path()) {
   ModelSource source = {file.path(), &file.metadata()};
   for (const GgufTensor& tensor : file.tensors()) {
     source.tensor_names.push_back(tensor.name);
@@ -111,12 +101,8 @@ ModelProgram::ModelProgram(const GgufFile& file, const CompileOptions& options, 
   const bool wants_trained_context = options.context == 0;
   source.context = wants_trained_context ? std::nullopt : options.context;
   source.note = [this](std::string line) { notes_.push_back(std::move(line)); };
-  if (is_encoder(file.metadata())) {
-    encoder_ = Encoder::load(source);
-  } else {
-    decoder_ = load_decoder(source);
-  }
-  const int64_t trained = shape().trained_context;
+  model_ = load_model(source);
+  const int64_t trained = model_.trained_context;
   context_ = wants_trained_context
                  ? trained
                  : options.context.value_or(std::min(policy_.profile.default_context, trained));
@@ -124,107 +110,55 @@ ModelProgram::ModelProgram(const GgufFile& file, const CompileOptions& options, 
     fail("the context must hold from 1 to ", models::kMaxContext, " tokens, not ", context_);
   }
   check_slots(*this);
+  states_ = within(path_, [this] { return states_for(context_); });
+  options_.target = target_.name;
+  options_.kernels = target_.tuned_kernels ? KernelChoice::kTuned : KernelChoice::kPortable;
+  options_.context = context_;
+  if (const auto end = file.metadata().find("tokenizer.ggml.eos_token_id");
+      end != file.metadata().end()) {
+    end_of_text_ = as_number(end->second);
+  }
 }
 
 int64_t ModelProgram::batch_tokens() const {
-  if (encoder_) {
+  if (model_.task != Task::kGenerate) {
     return context_;
   }
   const int64_t wanted = std::min(policy_.profile.batch_tokens, context_);
-  return has_cpu_kernels(target_) && !options_.block_order ? wanted
-                                                           : std::min(wanted, kPortableBatchTokens);
+  return target_.active_backend().skips_padding && !options_.block_order
+             ? wanted
+             : std::min(wanted, kPortableBatchTokens);
 }
 
-TensorSpec ModelProgram::cache_spec(const std::string& type, int64_t context) const {
-  const int64_t positions = round_up(context, kernels::kContextStep);
-  return kv_cache_spec(type, {slots() * shape().kv_heads, positions, shape().head_size});
+std::vector<StateSpec> ModelProgram::states_for(int64_t context) const {
+  return allocate_states(model_.states, {.context = context,
+                                         .rows = std::max(batch_tokens(), slots()),
+                                         .slots = slots(),
+                                         .key_type = options_.cache_type_k,
+                                         .value_type = options_.cache_type_v});
 }
 
-int64_t ModelProgram::cache_bytes(int64_t context) const {
-  return shape().layers * (cache_spec(options_.cache_type_k, context).stored_bytes() +
-                           cache_spec(options_.cache_type_v, context).stored_bytes());
+Manifest ModelProgram::manifest() const {
+  const OptionValues options = values_of(options_);
+  const double end = end_of_text_.value_or(-1);
+  const bool has_end = end >= 0 && end < static_cast<double>(model_.vocabulary);
+  return {
+      .source_path = std::filesystem::absolute(path_).string(),
+      .architecture = model_.architecture,
+      .pooling = model_.pooling,
+      .target = target_.name,
+      .kernels = std::get<std::string>(options.at("kernels")),
+      .context = context_,
+      .trained_context = model_.trained_context,
+      .options = options,
+      .states = {states_.begin(), states_.end()},
+      .text = text(
+          R"({"refusal": "the bundle has no tokenizer; `packlane compile` writes one", "stop_tokens": )",
+          has_end ? Shape{static_cast<int64_t>(end)} : Shape{}, "}")};
 }
 
-Tensor ModelProgram::sequence_span(Trace& trace, int64_t rows) const {
-  return integer_input(trace, "span",
-                       span_size(slots() > 1 ? SpanKind::kOneSlot : SpanKind::kPlain, rows));
-}
-
-std::vector<KvCache> ModelProgram::cache_states(Trace& trace) const {
-  const TensorSpec keys = cache_spec(options_.cache_type_k, context_);
-  const TensorSpec values = cache_spec(options_.cache_type_v, context_);
-  std::vector<KvCache> caches;
-  caches.reserve(shape().layers);
-  for (int64_t layer = 0; layer < shape().layers; ++layer) {
-    caches.push_back({trace.state(text("blk.", layer, ".key_cache"), keys),
-                      trace.state(text("blk.", layer, ".value_cache"), values)});
-  }
-  return caches;
-}
-
-Tensors ModelProgram::run_layers(Trace& trace, const Tensor& tokens, const Tensor& span) const {
-  const std::vector<KvCache> before = cache_states(trace);
-  std::vector<KvCache> after = before;
-  Tensors hidden =
-      encoder_ ? encoder_->embed(tokens, span, after) : decoder_->hidden(tokens, span, after);
-  for (size_t layer = 0; layer < before.size(); ++layer) {
-    update_cache(trace, before[layer], after[layer]);
-  }
-  return hidden;
-}
-
-Graph ModelProgram::prefill(int64_t rows) const {
-  Trace trace(encoder_ ? "embed" : "prefill");
-  const Tensor tokens = integer_input(trace, "tokens", rows);
-  const Tensor span = sequence_span(trace, rows);
-  Tensors outputs = run_layers(trace, tokens, span);
-  if (encoder_) {
-    return build_graph(trace.finish(outputs));
-  }
-  const Tensor last = slice(span, 0, 1, 2) - 1;
-  Tensors last_rows;
-  for (const Tensor& hidden : outputs) {
-    last_rows.push_back(gather(hidden, last));
-  }
-  outputs.insert(outputs.begin(), decoder_->logits(last_rows));
-  return build_graph(trace.finish(outputs));
-}
-
-Graph ModelProgram::decode() const {
-  Trace trace("decode");
-  const Tensor token = integer_input(trace, "tokens", 1);
-  const Tensor span = sequence_span(trace, 1);
-  return build_graph(trace.finish({decoder_->logits(run_layers(trace, token, span))}));
-}
-
-Graph ModelProgram::decode_slots() const {
-  Trace trace("decode_slots");
-  const Tensor tokens = integer_input(trace, "tokens", slots());
-  const Tensor span = integer_input(trace, "span", span_size(SpanKind::kSlotForEachRow, slots()));
-  return build_graph(trace.finish({decoder_->logits(run_layers(trace, tokens, span))}));
-}
-
-Graph ModelProgram::copy_slot() const {
-  Trace trace("copy_slot");
-  const Tensor places = integer_input(trace, "places", 3);
-  for (const KvCache& cache : cache_states(trace)) {
-    update_cache(trace, cache, packlane::copy_slot(cache, places, slots()));
-  }
-  return build_graph(trace.finish({}));
-}
-
-Graph ModelProgram::head() const {
-  Trace trace("head");
-  Tensors hidden;
-  for (const int64_t width : shape().hidden_widths) {
-    const TensorSpec rows = {{std::min(kHeadRows, batch_tokens()), width}};
-    hidden.push_back(trace.input(rows.with_identity(text("hidden.", hidden.size()))));
-  }
-  const Tensor span = integer_input(trace, "span", 2);
-  for (Tensor& rows : hidden) {
-    rows = valid_rows(rows, span);
-  }
-  return build_graph(trace.finish({decoder_->logits(hidden)}));
+Manifest::StoredTensor stored_tensor(const TensorSpec& spec) {
+  return {storage_name(spec), spec.stored_bytes(), layout_facts(spec), decision_facts(spec)};
 }
 
 ResolvedComputeGraph ModelProgram::resolve(Graph graph) const {

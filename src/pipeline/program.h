@@ -1,9 +1,7 @@
 #pragma once
 
-#include <memory>
 #include <set>
 
-#include "models/encoder.h"
 #include "models/model.h"
 #include "packlane/memory/weight_policy.h"
 #include "packlane/pipeline/compile.h"
@@ -11,7 +9,7 @@
 
 namespace packlane {
 
-/// A model with every option settled, and the functions that can be traced from it.
+/// A model with every option settled.
 class ModelProgram {
  public:
   enum class Weights : uint8_t {
@@ -25,11 +23,9 @@ class ModelProgram {
 
   [[nodiscard]] const Target& target() const { return target_; }
   [[nodiscard]] const WeightPolicy& policy() const { return policy_; }
-  [[nodiscard]] const DecoderShape& shape() const {
-    return encoder_ ? encoder_->shape() : decoder_->shape();
-  }
-  /// Empty for a model that generates text.
-  [[nodiscard]] const std::optional<Encoder>& encoder() const { return encoder_; }
+  [[nodiscard]] const Model& model() const { return model_; }
+  /// With the target, the kernels and the context that were chosen.
+  [[nodiscard]] const CompileOptions& options() const { return options_; }
   [[nodiscard]] int64_t context() const { return context_; }
   [[nodiscard]] int64_t slots() const { return options_.slots; }
   /// What loading ignored or skipped, one line for each.
@@ -38,39 +34,30 @@ class ModelProgram {
   [[nodiscard]] const std::set<std::string>& weight_names() const { return weight_names_; }
   /// The rows of a prefill.
   [[nodiscard]] int64_t batch_tokens() const;
-  /// The size of the KV cache if the context had another length.
-  [[nodiscard]] int64_t cache_bytes(int64_t context) const;
-
-  /// (tokens [rows], span) to (logits of the last valid row [1, vocabulary], hidden states...).
-  /// For an encoder it is named `embed`, and gives what `Encoder::embed` does.
-  [[nodiscard]] Graph prefill(int64_t rows) const;
-  /// (token [1], span) to logits [1, vocabulary]. An encoder lacks this and what follows.
-  [[nodiscard]] Graph decode() const;
-  /// (tokens [slots], span with a slot for each row) to logits [slots, vocabulary]
-  [[nodiscard]] Graph decode_slots() const;
-  /// (source slot, destination slot, count) to nothing
-  [[nodiscard]] Graph copy_slot() const;
-  /// (hidden states..., span) to logits [rows, vocabulary]
-  [[nodiscard]] Graph head() const;
+  [[nodiscard]] const std::vector<StateSpec>& states() const { return states_; }
+  /// The states if the context had another length.
+  [[nodiscard]] std::vector<StateSpec> states_for(int64_t context) const;
+  /// What is known of the bundle before its module is written.
+  [[nodiscard]] Manifest manifest() const;
 
   /// Under a strict profile, it throws if a weight would be decoded.
   [[nodiscard]] ResolvedComputeGraph resolve(Graph graph) const;
 
  private:
   [[nodiscard]] ResolvedComputeGraph run_passes(Graph graph) const;
-  [[nodiscard]] TensorSpec cache_spec(const std::string& type, int64_t context) const;
-  std::vector<KvCache> cache_states(Trace& trace) const;
-  Tensor sequence_span(Trace& trace, int64_t rows) const;
-  Tensors run_layers(Trace& trace, const Tensor& tokens, const Tensor& span) const;
 
   CompileOptions options_;
   Target target_;
   WeightPolicy policy_;
-  std::unique_ptr<Decoder> decoder_;
-  std::optional<Encoder> encoder_;
+  std::string path_;
+  std::optional<double> end_of_text_;
+  Model model_;
+  std::vector<StateSpec> states_;
   std::vector<std::string> notes_;
   std::set<std::string> weight_names_;
   int64_t context_ = 0;
 };
+
+Manifest::StoredTensor stored_tensor(const TensorSpec& spec);
 
 }  // namespace packlane

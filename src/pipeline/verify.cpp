@@ -4,15 +4,10 @@
 #include <cmath>
 #include <limits>
 
-#include "base/text.h"
 #include "gguf/finite_weights.h"
 #include "packlane/tensor/ops.h"
-#include "backends/cpu/tuned_support.h"
 #include "pipeline/eager.h"
-#include "tensor/builtin_ops.h"
-#include "ops/nn/experts.h"
-#include "ops/nn/fused_linear.h"
-#include "ops/nn/kv_cache.h"
+#include "pipeline/entry_points.h"
 
 namespace packlane {
 namespace {
@@ -22,8 +17,7 @@ constexpr int64_t kProbeBatch = 10;
 
 // A wrong layout or a wrong kernel gives errors of about 1.
 constexpr double kFloatTolerance = 0.005;
-/// Rounding activations to 8 bits costs about 0.01, and more next to an outlier. In a quantized
-/// cache, a difference in the last bit may turn one code into the next.
+/// In a quantized cache, a difference in the last bit may turn one code into the next.
 constexpr double kRoundedTolerance = 0.1;
 /// For the errors of all layers together.
 constexpr double kLogitsTolerance = 0.3;
@@ -48,52 +42,46 @@ ResolvedComputeGraph exposed(const ResolvedComputeGraph& resolved) {
   graph.outputs.clear();
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];
-    const size_t count = node.op == &kAttentionOp ? 1 : node.outputs.size();
-    for (size_t i = 0; i < count && node.kind == NodeKind::kOp; ++i) {
+    for (size_t i = 0; i < fresh_results(node); ++i) {
       if (node.outputs[i].dtype == DType::kF32 && !node.outputs[i].is_packed()) {
         graph.outputs.push_back({id, i});
       }
     }
   }
-  return ResolvedComputeGraph(std::move(graph), resolved.target(), resolved.instruction_set());
+  return ResolvedComputeGraph(std::move(graph), resolved.target(), resolved.instruction_set(),
+                              resolved.lowering());
 }
 
 bool has_quantized_cache(const Graph& graph, const Node& node) {
-  return node.op == &kAttentionOp && (is_quantized_cache(graph.spec(node.inputs[kKeyCache])) ||
-                                      is_quantized_cache(graph.spec(node.inputs[kValueCache])));
-}
-
-bool multiplies_by_weights(const Node& node) {
-  return is_fused_linear(node.op) || node.op == &kExpertsOp;
-}
-
-std::optional<Tensor> residual_of(const Node& node, const Tensors& operands) {
-  if (node.op == &kExpertsOp) {
-    return ExpertOperands<Tensor>::parse(operands, node.attributes).residual;
-  }
-  return multiplies_by_weights(node)
-             ? LinearOperands<Tensor>::parse(operands, node.attributes).residual
-             : std::nullopt;
+  return std::ranges::any_of(node.inputs, [&graph](Value input) {
+    const Node& source = graph.nodes[input.node];
+    return source.kind != NodeKind::kWeight && input.result >= fresh_results(source) &&
+           !graph.spec(input).stored_encoding().is_dense();
+  });
 }
 
 /// Compares the ops of one call of the probe.
 class OpChecker {
  public:
-  OpChecker(const Graph& graph, std::vector<std::vector<float>> outputs,
+  OpChecker(const ResolvedComputeGraph& function, const Tensors& outputs,
             std::vector<Comparison>& comparisons)
-      : graph_(graph), comparisons_(comparisons) {
-    for (size_t i = 0; i < graph.outputs.size(); ++i) {
-      const Value value = graph.outputs[i];
-      compiled_.emplace(value, Tensor(graph.spec(value).shape, std::move(outputs.at(i))));
+      : graph_(function.graph()),
+        backend_(*function.lowering().backend),
+        comparisons_(comparisons) {
+    for (size_t i = 0; i < graph_.outputs.size(); ++i) {
+      compiled_.emplace(graph_.outputs[i], outputs.at(i));
     }
   }
 
   void operator()(NodeId id, const Tensors& operands, Tensors& results) {
     const Node& node = graph_.nodes[id];
-    const bool is_rounded = (multiplies_by_weights(node) && node.backend == kTunedBackend) ||
-                            has_quantized_cache(graph_, node);
+    const Kernel* kernel = backend_.kernel_for(node, graph_.input_specs(node));
+    const double tolerance =
+        std::max(kernel != nullptr ? kernel->tolerance : 0,
+                 has_quantized_cache(graph_, node) ? kRoundedTolerance : kFloatTolerance);
     // A large residual would hide a wrong product.
-    const std::optional<Tensor> residual = residual_of(node, operands);
+    const std::optional<Tensor> residual =
+        NamedOperands(operands, node.attributes).find("residual");
     const auto own_part = [&](const Tensor& x) {
       return (residual ? x - *residual : x).to_floats();
     };
@@ -108,7 +96,7 @@ class OpChecker {
                               text(node.name(), names.empty() ? "" : " of ", join(names, " and "),
                                    " in ", graph_.name),
                               relative_error(own_part(compiled->second), own_part(results[i])),
-                              is_rounded ? kRoundedTolerance : kFloatTolerance});
+                              tolerance});
       results[i] = compiled->second;
     }
   }
@@ -123,7 +111,7 @@ class OpChecker {
         names.push_back(in_quotes(*spec.identity()));
       }
     }
-    const bool has_one_each = node.op == &kLinearOp && names.size() == node.outputs.size();
+    const bool has_one_each = node.op->is_product && names.size() == node.outputs.size();
     return has_one_each ? std::vector{names[result]} : names;
   }
 
@@ -140,6 +128,7 @@ class OpChecker {
   }
 
   const Graph& graph_;
+  const Backend& backend_;
   std::vector<Comparison>& comparisons_;
   std::map<Value, Tensor> compiled_;
   std::string layer_ = "embedding";
@@ -170,11 +159,11 @@ Verifier::Verifier(const GgufFile& file, const CompileOptions& options)
   gguf::check_finite_weights(file);
   const int64_t batch = std::min(kProbeBatch, program_.context() - 1);
   for (int64_t i = 1; i <= batch + 1; ++i) {
-    tokens_.push_back(static_cast<int32_t>(i * 1009 % program_.shape().vocabulary));
+    tokens_.push_back(static_cast<int32_t>(i * 1009 % program_.model().vocabulary));
   }
-  functions_ = {exposed(program_.resolve(program_.prefill(batch)))};
-  if (!program_.encoder()) {
-    functions_.push_back(exposed(program_.resolve(program_.decode())));
+  functions_ = {exposed(program_.resolve(trace_batch(program_, batch)))};
+  if (program_.model().task == Task::kGenerate) {
+    functions_.push_back(exposed(program_.resolve(trace_decode(program_))));
   }
   probe_ = emit_module(functions_, options.emit);
   const Graph& graph = functions_[0].graph();
@@ -186,7 +175,7 @@ Verifier::Verifier(const GgufFile& file, const CompileOptions& options)
   }
 }
 
-std::vector<Comparison> Verifier::run(const Invoke& invoke_probe, Executor& model) const {
+std::vector<Comparison> Verifier::run(Module& probe, Session& model) const {
   const std::vector<int32_t> batch(tokens_.begin(), tokens_.end() - 1);
   const auto count = static_cast<int32_t>(batch.size());
   const std::vector<std::vector<std::vector<int32_t>>> calls = {{batch, {0, count}},
@@ -195,8 +184,9 @@ std::vector<Comparison> Verifier::run(const Invoke& invoke_probe, Executor& mode
   Interpreter interpreter;
   for (size_t i = 0; i < functions_.size(); ++i) {
     const Graph& graph = functions_[i].graph();
-    interpreter.run(graph, as_tensors(calls[i]),
-                    OpChecker(graph, invoke_probe(graph.name, calls[i]), comparisons));
+    const Tensors inputs = as_tensors(calls[i]);
+    interpreter.run(graph, inputs,
+                    OpChecker(functions_[i], probe.call(graph.name, inputs), comparisons));
   }
 
   // The real module against the graph as it was traced, which checks the passes too.
@@ -206,13 +196,13 @@ std::vector<Comparison> Verifier::run(const Invoke& invoke_probe, Executor& mode
     // Two runs that differ a little round their caches independently.
     tolerance += 2 * relative_error(eager, eager_result(*unquantized_, tokens_).to_floats());
   }
-  // An encoder takes its whole text at once.
-  const size_t first = program_.encoder() ? 0 : batch.size();
-  if (first > 0) {
-    model.forward(batch, 0);
+  const bool generates = program_.model().task == Task::kGenerate;
+  if (generates) {
+    model.append(0, batch);
   }
-  const std::span<const float> logits =
-      model.forward(std::span(tokens_).subspan(first), static_cast<int64_t>(first));
+  const std::vector<float> logits =
+      (generates ? model.append(0, std::span(tokens_).last(1)) : model.embed(tokens_)[0])
+          .to_floats();
   comparisons.push_back({"logits", "the whole module", relative_error(logits, eager), tolerance});
   return comparisons;
 }

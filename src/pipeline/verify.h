@@ -5,8 +5,8 @@
 // eagerly on the operands that the compiled one got, so that an error is charged to its source.
 #pragma once
 
-#include "runtime/generator.h"
 #include "graph/interpreter.h"
+#include "packlane/runtime/session.h"
 #include "pipeline/program.h"
 
 namespace packlane {
@@ -25,16 +25,12 @@ struct Comparison {
 
 class Verifier {
  public:
-  /// Calls a function of the probe on integer arguments, and gives its results.
-  using Invoke = std::function<std::vector<std::vector<float>>(
-      const std::string& function, const std::vector<std::vector<int32_t>>& arguments)>;
-
   /// Throws, naming the tensor, if a weight or a scale is not finite.
   Verifier(const GgufFile& file, const CompileOptions& options);
 
   [[nodiscard]] const StableHloModule& probe() const { return probe_; }
   /// One comparison for each op in the order of execution, and last the model's own logits.
-  std::vector<Comparison> run(const Invoke& invoke_probe, Executor& model) const;
+  std::vector<Comparison> run(Module& probe, Session& model) const;
 
  private:
   ModelProgram program_;

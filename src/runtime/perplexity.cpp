@@ -24,7 +24,7 @@ void TextScore::add(int32_t token, std::span<const float> logits,
     fail("token ", token, " is outside the vocabulary of ", logits.size());
   }
   const Prediction model(logits);
-  loss.add(-model.log_chance(token));
+  loss.add(-model.logprob(token));
   if (base_logits.empty()) {
     return;
   }
@@ -32,7 +32,7 @@ void TextScore::add(int32_t token, std::span<const float> logits,
     fail("the base has ", base_logits.size(), " logits, not ", logits.size());
   }
   const Prediction base(base_logits);
-  base_loss.add(-base.log_chance(token));
+  base_loss.add(-base.logprob(token));
   divergence.add(base.divergence_to(model));
   same_top.add(base.top() == model.top() ? 1 : 0);
 }

@@ -23,8 +23,8 @@ Prediction::Prediction(std::span<const float> logits)
 double Prediction::divergence_to(const Prediction& other) const {
   double total = 0;
   for (size_t token = 0; token < logits_.size(); ++token) {
-    if (const float chance = std::exp(static_cast<float>(log_chance(token))); chance > 0) {
-      total += chance * (log_chance(token) - other.log_chance(token));
+    if (const float probability = std::exp(static_cast<float>(logprob(token))); probability > 0) {
+      total += probability * (logprob(token) - other.logprob(token));
     }
   }
   return total;

@@ -12,7 +12,7 @@ class Prediction {
   explicit Prediction(std::span<const float> logits);
 
   [[nodiscard]] size_t top() const { return top_; }
-  [[nodiscard]] double log_chance(size_t token) const { return logits_[token] - log_total_; }
+  [[nodiscard]] double logprob(size_t token) const { return logits_[token] - log_total_; }
   [[nodiscard]] double divergence_to(const Prediction& other) const;
   /// The likeliest first.
   [[nodiscard]] std::vector<int32_t> likeliest(size_t count) const;

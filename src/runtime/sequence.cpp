@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "runtime/prediction.h"
 
 namespace packlane {
 namespace {
@@ -19,23 +20,21 @@ void require_known_ids(std::string_view kind, std::span<const int32_t> ids, int6
 
 }  // namespace
 
-Sequence::Sequence(std::vector<int32_t> prompt, const SamplingOptions& options,
-                   SequenceLimits limits, Steering steering)
-    : sampler_(options, limits.vocabulary),
-      tokens_(std::move(prompt)),
-      limits_(std::move(limits)),
-      steering_(std::move(steering)) {
+Sequence::Sequence(Request request, int64_t context, int64_t vocabulary)
+    : request_(std::move(request)),
+      context_(context),
+      sampler_(request_.sampling, vocabulary),
+      tokens_(request_.prompt) {
   if (tokens_.empty()) {
     fail("the prompt is empty");
   }
-  if (std::ssize(tokens_) > limits_.context) {
-    fail("the prompt has ", tokens_.size(), " tokens, but the context holds only ",
-         limits_.context);
+  if (std::ssize(tokens_) > context) {
+    fail("the prompt has ", tokens_.size(), " tokens, but the context holds only ", context);
   }
-  require_known_ids("prompt token", tokens_, limits_.vocabulary);
-  require_known_ids("stop token", limits_.stop_tokens, limits_.vocabulary);
-  for (const auto& [token, bias] : steering_.biases) {
-    require_known_ids("biased token", {&token, 1}, limits_.vocabulary);
+  require_known_ids("prompt token", tokens_, vocabulary);
+  require_known_ids("stop token", request_.stop_tokens, vocabulary);
+  for (const auto& [token, bias] : request_.adjustments.biases) {
+    require_known_ids("biased token", {&token, 1}, vocabulary);
   }
 }
 
@@ -43,49 +42,56 @@ StopReason Sequence::stop_reason() const {
   if (met_stop_token_) {
     return StopReason::kStopToken;
   }
-  if (generated_ == limits_.max_tokens) {
+  if (std::ssize(generated()) == request_.max_tokens) {
     return StopReason::kMaxTokens;
   }
   // The last position of the context still predicts one token more.
-  return std::ssize(tokens_) > limits_.context ? StopReason::kContextFull : StopReason::kRunning;
+  return std::ssize(tokens_) > context_ ? StopReason::kContextFull : StopReason::kRunning;
 }
 
-int64_t Sequence::reusable(std::span<const int32_t> cached) const {
-  return std::ranges::mismatch(cached, tokens().first(tokens_.size() - 1)).in1 - cached.begin();
-}
-
-std::optional<int32_t> Sequence::pick(std::span<const float> logits,
-                                      std::span<const uint8_t> allowed) {
-  const int32_t token = sampler_.sample(steered(logits, allowed), tokens_);
-  if (std::ranges::count(limits_.stop_tokens, token) > 0) {
+Event Sequence::pick(std::span<const float> logits) {
+  const int32_t token = sampler_.sample(adjusted(logits), tokens_);
+  if (std::ranges::count(request_.stop_tokens, token) > 0) {
     met_stop_token_ = true;
-    return std::nullopt;
+    return {};
   }
-  if (steering_.presence_penalty != 0 || steering_.frequency_penalty != 0) {
-    const bool is_new = std::ranges::count(tokens().last(generated_), token) == 0;
-    steering_.biases[token] -=
-        steering_.frequency_penalty + (is_new ? steering_.presence_penalty : 0);
+  LogitAdjustments& adjustments = request_.adjustments;
+  if (adjustments.presence_penalty != 0 || adjustments.frequency_penalty != 0) {
+    const bool is_new = std::ranges::count(generated(), token) == 0;
+    adjustments.biases[token] -=
+        adjustments.frequency_penalty + (is_new ? adjustments.presence_penalty : 0);
   }
   tokens_.push_back(token);
-  ++generated_;
-  return token;
-}
-
-std::span<const float> Sequence::steered(std::span<const float> logits,
-                                         std::span<const uint8_t> allowed) {
-  if (std::ssize(logits) != limits_.vocabulary || (allowed.empty() && steering_.biases.empty())) {
-    return logits;
-  }
-  steered_.assign(logits.begin(), logits.end());
-  for (const auto& [token, bias] : steering_.biases) {
-    steered_[token] += bias;
-  }
-  for (size_t token = 0; token < steered_.size() && !allowed.empty(); ++token) {
-    if (token / 8 >= allowed.size() || (allowed[token / 8] >> (token % 8) & 1) == 0) {
-      steered_[token] = -std::numeric_limits<float>::infinity();
+  Event event = {.token = token};
+  if (request_.top_logprobs) {
+    const Prediction prediction(logits);
+    event.logprobs.emplace_back(token, prediction.logprob(token));
+    for (const int32_t likely : prediction.likeliest(*request_.top_logprobs)) {
+      event.logprobs.emplace_back(likely, prediction.logprob(likely));
     }
   }
-  return steered_;
+  return event;
+}
+
+std::span<const float> Sequence::adjusted(std::span<const float> logits) {
+  std::vector<uint8_t> allowed;
+  if (request_.allowed_tokens) {
+    allowed =
+        request_.allowed_tokens(generated().empty() ? std::nullopt : std::optional(tokens_.back()));
+  }
+  if (allowed.empty() && request_.adjustments.biases.empty()) {
+    return logits;
+  }
+  adjusted_.assign(logits.begin(), logits.end());
+  for (const auto& [token, bias] : request_.adjustments.biases) {
+    adjusted_.at(token) += bias;
+  }
+  for (size_t token = 0; token < adjusted_.size() && !allowed.empty(); ++token) {
+    if (token / 8 >= allowed.size() || (allowed[token / 8] >> (token % 8) & 1) == 0) {
+      adjusted_[token] = -std::numeric_limits<float>::infinity();
+    }
+  }
+  return adjusted_;
 }
 
 }  // namespace packlane

@@ -33,6 +33,19 @@ TensorSpecs specs_of(const Tensors& tensors) {
   return specs;
 }
 
+bool any_operand(const TensorSpecs& /*operands*/, const Attributes& /*attributes*/,
+                 size_t /*operand*/) {
+  return true;
+}
+
+bool rows_of_first(const TensorSpecs& operands, const Attributes& /*attributes*/, size_t operand) {
+  return operand == 0 && operands[0].rank() > 1;
+}
+
+bool rows_of_widest(const TensorSpecs& operands, const Attributes& /*attributes*/, size_t operand) {
+  return operands[operand].rank() == std::ranges::max(operands, {}, &TensorSpec::rank).rank();
+}
+
 int64_t checked_axis(int64_t axis, int64_t rank) {
   if (axis < -rank || axis >= rank) {
     fail("axis ", axis, " is out of range for rank ", rank);

@@ -17,6 +17,13 @@ inline Tensor apply_single(const Op& op, const Tensors& operands,
   return apply_op(op, operands, attributes).front();
 }
 
+// Common values for `Op::reads_packed` and `Op::is_row_wise`.
+bool any_operand(const TensorSpecs& operands, const Attributes& attributes, size_t operand);
+/// Only the first operand has rows, and only if it is more than a vector.
+bool rows_of_first(const TensorSpecs& operands, const Attributes& attributes, size_t operand);
+/// The operands that are not broadcast to a higher rank.
+bool rows_of_widest(const TensorSpecs& operands, const Attributes& attributes, size_t operand);
+
 /// Makes a negative axis positive.
 int64_t checked_axis(int64_t axis, int64_t rank);
 void require_dtype(const TensorSpec& spec, std::initializer_list<DType> allowed);

@@ -1,4 +1,5 @@
-// The ops that passes and converters have to recognise. The others are private to their files.
+// The ops behind the public functions that passes and back ends have to recognise. The others are
+// private to their files.
 #pragma once
 
 #include "packlane/tensor/op.h"
@@ -7,8 +8,6 @@ namespace packlane {
 
 extern const Op kAddOp;
 extern const Op kMultiplyOp;
-extern const Op kSiluOp;
-extern const Op kGeluTanhOp;
 extern const Op kRmsNormOp;
 extern const Op kLayerNormOp;
 extern const Op kCastOp;
@@ -18,15 +17,5 @@ extern const Op kReshapeOp;
 extern const Op kMatmulOp;
 extern const Op kGatherOp;
 extern const Op kDecodeOp;
-extern const Op kSplitOp;
-extern const Op kHeadNormOp;
-extern const Op kRotaryOp;
-extern const Op kAttentionOp;
-/// The operands are a key cache, a value cache and the places of `copy_slot`.
-extern const Op kCopySlotOp;
-extern const Op kValidRowsOp;
-extern const Op kLinearOp;
-extern const Op kGatedLinearOp;
-extern const Op kExpertsOp;
 
 }  // namespace packlane

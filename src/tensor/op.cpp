@@ -42,6 +42,10 @@ Tensors eager_operands(const Op& op, const Tensors& given, const Attributes& att
 
 }  // namespace
 
+std::string Body::name() const {
+  return std::string(op->name);
+}
+
 int64_t Attributes::integer(std::string_view name) const {
   return attribute<int64_t>(*this, name);
 }
@@ -56,6 +60,18 @@ const std::string& Attributes::word(std::string_view name) const {
 
 const std::vector<int64_t>& Attributes::list(std::string_view name) const {
   return attribute<std::vector<int64_t>>(*this, name);
+}
+
+const Op& Attributes::body(std::string_view name) const {
+  return *attribute<Body>(*this, name).op;
+}
+
+int64_t Attributes::integer(std::string_view name, int64_t if_missing) const {
+  return contains(name) ? integer(name) : if_missing;
+}
+
+double Attributes::number(std::string_view name, double if_missing) const {
+  return contains(name) ? number(name) : if_missing;
 }
 
 bool Attributes::flag(std::string_view name) const {

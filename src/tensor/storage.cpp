@@ -12,10 +12,6 @@
 namespace packlane {
 namespace {
 
-bool always(const TensorSpecs& /*operands*/, const Attributes& /*attributes*/, size_t /*operand*/) {
-  return true;
-}
-
 const Op kStoredBytesOp = {
     .name = "stored_bytes",
     .infer = [](const TensorSpecs& operands, const Attributes&) -> TensorSpecs {
@@ -26,7 +22,7 @@ const Op kStoredBytesOp = {
           return Tensors{
               Tensor(TensorData(results[0].shape, DType::kI8, operands[0].data().bytes()))};
         },
-    .reads_packed = always,
+    .reads_packed = any_operand,
 };
 
 const Op kFromStoredBytesOp = {
@@ -165,7 +161,7 @@ const Op kDecodeOp = {
       return {{operands[0].shape, operands[0].dtype}};
     },
     .decompose = decompose_decode,
-    .reads_packed = always,
+    .reads_packed = any_operand,
 };
 
 TensorSpec spec_of(const TensorData& data) {
@@ -177,6 +173,12 @@ TensorSpec spec_of(const TensorData& data) {
 StoredBlocks stored_blocks(const TensorData& data) {
   const TensorEncoding& encoding = infer_tensor_encoding(data);
   return {data.bytes().view, BlockGrid(data.shape(), encoding), encoding, data.order()};
+}
+
+Tensor empty_state(const TensorSpec& spec) {
+  std::vector<std::byte> zeros(stored_byte_count(spec.shape, spec.stored_encoding()));
+  return Tensor(TensorData(spec.shape, spec.stored_encoding(), SharedBytes::own(std::move(zeros)),
+                           BlockOrder::row_major(), spec.dtype));
 }
 
 void check_storage(const TensorSpec& spec) {

@@ -9,6 +9,8 @@ namespace packlane {
 
 TensorSpec spec_of(const TensorData& data);
 StoredBlocks stored_blocks(const TensorData& data);
+/// A tensor of zero bytes, in the files' block order. Every state starts so.
+Tensor empty_state(const TensorSpec& spec);
 /// Throws if the spec's shape, type, encoding and order cannot go together.
 void check_storage(const TensorSpec& spec);
 /// Throws if the data's format calls some of its codes invalid.

@@ -33,10 +33,16 @@ function(add_test_program name library)
   target_precompile_headers(${name} PRIVATE ${support}/check.h <algorithm> <cmath> <fstream> <map> <random>)
   set_target_properties(${name} PROPERTIES BUILD_RPATH $ORIGIN)
   add_dependencies(${name} ${library} ${kernel_libraries})
+  # Each file is a test of its own, so that CTest can run them in parallel.
+  foreach(source IN LISTS ARGN)
+    if(source MATCHES "([a-z0-9_]+_test)\\.cpp$")
+      add_test(NAME ${name}.${CMAKE_MATCH_1} COMMAND ${name} ${CMAKE_MATCH_1}.)
+      set_tests_properties(${name}.${CMAKE_MATCH_1} PROPERTIES LABELS ${name})
+    endif()
+  endforeach()
 endfunction()
 
 add_test_program(packlane_tests packlane ${test_sources})
-add_test(NAME packlane_tests COMMAND packlane_tests)
 
 # What sanitized_tests leaves out: the objects that ship.
 add_test_program(kernel_tests packlane ${kernel_test_sources})

@@ -13,7 +13,7 @@ from cli_support import error_of, output_of
 import packlane
 from packlane import PacklaneError
 from packlane._api import open_bundle
-from packlane._bundle import checksums, migration
+from packlane._bundle import checksums
 from packlane._bundle.bundle import Bundle
 from tools.generated_models import GeneratedModel, write_model
 
@@ -128,7 +128,7 @@ def test_verify_finds_a_bit_that_the_samples_of_format_1_miss(large_bundle, tmp_
     del manifest["checksum"], manifest["trained_context"]
     (bundle / "manifest.json").write_text(json.dumps(manifest | {"packlane_bundle": 1}))
     flip_a_bit(bundle / "model.irpa")
-    assert migration.sampled_fingerprint(bundle / "model.irpa") == sampled
+    assert checksums.sampled_checksum(bundle / "model.irpa") == sampled
     assert "model.irpa: was changed: tensor 'blk.0.ffn_gate.weight'" in error_of("verify", "-m", bundle)
     (bundle / "model.irpa").write_bytes(archive[::-1])
     with pytest.raises(PacklaneError, match=r"model\.irpa: was changed"):

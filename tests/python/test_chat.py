@@ -16,6 +16,7 @@ from packlane._text import templates
 from packlane._text.chat_formats import FORMATS
 from packlane._text.conversation import chat_prompt
 from tools.oracle import chat_format_fixture
+from tools.oracle.streaming import streamed
 
 MESSAGES = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "<é>"}]
 LETTERS = dict.fromkeys("▁abs</>", -1.0)
@@ -176,7 +177,7 @@ def test_a_named_format_gives_the_prompts_of_llama_cpp(name):
 
 def prompt_text(template, messages, variables=None):
     tokenizer = load(byte_level() | {"tokenizer.chat_template": template})
-    return "".join(tokenizer.stream([], chat_prompt(tokenizer, messages, variables).tokens))
+    return "".join(streamed(tokenizer, [], chat_prompt(tokenizer, messages, variables).tokens))
 
 
 def conversation(*turns):

@@ -1,5 +1,6 @@
 """`run` on a terminal."""
 
+import itertools
 import os
 import pty
 import re
@@ -9,6 +10,7 @@ import sys
 from contextlib import contextmanager
 
 import pytest
+from module_support import watch_calls
 
 import packlane
 from packlane._cli import conversation
@@ -59,15 +61,13 @@ def test_ctrl_c_keeps_what_was_said_and_the_cache_stays_right(chat_bundle, monke
     model = packlane.load(chat_bundle)
     sampling = packlane.Sampling(temperature=2, seed=1)
     expected = packlane.load(chat_bundle).chat("hello", max_tokens=30, sampling=sampling).text()
-    forward, calls = model._slots.forward, []
+    calls = itertools.count(1)
 
-    def interrupted(*arguments):
-        calls.append(forward(*arguments))
-        if len(calls) == 10:
+    def interrupt(*_):
+        if next(calls) == 10:
             raise KeyboardInterrupt
-        return calls[-1]
 
-    monkeypatch.setattr(model._slots, "forward", interrupted)
+    watch_calls(monkeypatch, model, interrupt)
     monkeypatch.setattr(progress, "_enabled", True)
     try:
         said = conversation._until_interrupted(model.chat("hello", max_tokens=30, sampling=sampling))

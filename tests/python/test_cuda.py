@@ -58,7 +58,8 @@ def test_ptxas_assembles_the_kernels_without_spills(bundle, tmp_path):
 
 
 def test_a_type_without_a_kernel_is_reported(bundle):
-    missed, untried = manifest_of(bundle)["report"]
+    decoded, *_, missed, untried = manifest_of(bundle)["report"]
+    assert "(Q2_0) is decoded" in decoded
     assert "'blk.0.attn_k.weight': no CUDA kernel takes this Q2_0 weight" in missed
     assert "never run on a GPU" in untried
 

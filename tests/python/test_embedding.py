@@ -87,5 +87,5 @@ def test_the_wrong_kind_of_model_is_named(bert, chat_bundle, tmp_path):
         packlane.load_embedder(chat_bundle)
     with pytest.raises(PacklaneError, match=r"bert\.pooling_type.*no reranking"):
         packlane.load_embedder(write_bert(tmp_path / "reranker.gguf", pooling=4))
-    with pytest.raises(PacklaneError, match="no positions for a context of 45"):
+    with pytest.raises(PacklaneError, match="context of 45 tokens is longer than the 44 positions"):
         packlane.load_embedder(bert, context=CONTEXT + 1)

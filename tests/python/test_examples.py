@@ -7,7 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from cli_support import assert_near_llama_cpp, output_of
 from release_support import RELEASES, release_name, unpack
+
+import packlane
+from tools.oracle import reference
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build" / "dev"
@@ -100,3 +104,19 @@ def test_export_gguf_writes_what_the_python_package_does(examples, chat, chat_bu
     tool("iree-compile")
     subprocess.run(command, shell=True, cwd=tmp_path, check=True)
     assert (tmp_path / "model.vmfb").is_file()
+
+
+@pytest.mark.parametrize("examples", [ROOT], ids=["current"], indirect=True)
+def test_a_bundle_that_cpp_wrote_opens_and_runs(examples, chat, tmp_path):
+    run(examples / "export_gguf", chat.model, tmp_path)
+    assert_near_llama_cpp(packlane.load(tmp_path).logits(chat.tokens), chat)
+    assert "agree" in output_of("verify", "-m", tmp_path)
+
+
+@pytest.mark.parametrize("examples", [ROOT], ids=["current"], indirect=True)
+def test_generate_tokens_picks_the_likeliest_tokens(examples, chat):
+    prompt = chat.tokens[:20]
+    generated = list(
+        map(int, run(examples / "generate_tokens", chat.model, "6", *map(str, prompt)).stdout.split())
+    )
+    assert generated == reference.logits(chat.model, prompt + generated[:5])[-6:].argmax(axis=1).tolist()

@@ -71,7 +71,7 @@ def test_compiles_to_one_folder_at_once_all_succeed(chat, tmp_path):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(compile_with, range(16, 28)))
-    assert Bundle(tmp_path / "bundle").manifest["context"] in range(16, 28)
+    assert Bundle(tmp_path / "bundle").manifest.context in range(16, 28)
     assert len(list(tmp_path.iterdir())) == 1
 
 

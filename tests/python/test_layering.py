@@ -11,11 +11,8 @@ ROOT = Path(__file__).resolve().parents[2]
 TENSOR = {"base", "encoding", "tensor", "ops"}
 COMPILE_LANE = ["trace", "graph", "passes", "irpa", "hlo", "backends"]
 # The only part of the kernels that code built for the host may see.
-KERNEL_INTERFACE = {
-    "src/kernels/abi/abi.h",
-    "src/kernels/abi/experts.h",
-    "src/kernels/abi/cuda.h",
-    "src/kernels/abi/objects.h",
+KERNEL_INTERFACE = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("src/kernels/abi/*.h")} | {
+    "src/ops/nn/activation_kind.h"
 }
 
 # What each layer may include besides itself: layers, or single files.
@@ -23,18 +20,18 @@ ALLOWED: dict[str, set[str]] = {
     "base": set(),
     "encoding": {"base"},
     "codebooks": set(),
-    "kernels": {"codebooks", "src/encoding/turbo_quant_constants.h"},
+    "kernels": {"codebooks", "src/encoding/turbo_quant_constants.h", "src/ops/nn/activation_kind.h"},
     "tensor": {"base", "encoding"},
     "ops": TENSOR,
     "formats": TENSOR | {"codebooks"},
     "memory": TENSOR,
     "gguf": TENSOR | {"memory"},
-    "models": TENSOR,
-    "runtime": {"base"},
+    "state": TENSOR,
+    "models": TENSOR | {"state"},
+    "runtime": TENSOR | {"state", "include/packlane/hlo/entry_point.h"},
     **{stage: TENSOR | set(COMPILE_LANE[:index]) for index, stage in enumerate(COMPILE_LANE)},
 }
-for stage in ("passes", "hlo", "backends"):
-    ALLOWED[stage] |= KERNEL_INTERFACE | {"backends"}
+ALLOWED["backends"] |= KERNEL_INTERFACE
 ALLOWED["pipeline"] = set(ALLOWED) - {"kernels"} | KERNEL_INTERFACE
 ALLOWED["bindings"] = ALLOWED["pipeline"] | {"pipeline"}
 # The header that includes the whole public API.
@@ -125,14 +122,14 @@ def test_a_public_header_cannot_include_a_private_one(tmp_path: Path) -> None:
     assert violations(tmp_path) == ["include/packlane/tensor/ops.h -> src/base/text.h"]
 
 
-def test_the_emitter_sees_only_the_interface_of_the_kernels(tmp_path: Path) -> None:
+def test_a_back_end_sees_only_the_interface_of_the_kernels(tmp_path: Path) -> None:
     write_tree(
         tmp_path,
         {
-            "src/hlo/calls.cpp": "kernels/abi/abi.h",
-            "src/hlo/vectors.cpp": "../kernels/simd/simd.h",
-            "src/kernels/abi/abi.h": "cstddef",
+            "src/backends/calls.cpp": "kernels/abi/common.h",
+            "src/backends/vectors.cpp": "../kernels/simd/simd.h",
+            "src/kernels/abi/common.h": "cstddef",
             "src/kernels/simd/simd.h": "immintrin.h",
         },
     )
-    assert violations(tmp_path) == ["src/hlo/vectors.cpp -> src/kernels/simd/simd.h"]
+    assert violations(tmp_path) == ["src/backends/vectors.cpp -> src/kernels/simd/simd.h"]

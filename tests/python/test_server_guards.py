@@ -12,7 +12,7 @@ from server_support import client_of, health, post, serve_command, serving, wait
 
 import packlane
 from packlane import PacklaneError
-from packlane._server import completions, listening
+from packlane._server import listening
 from packlane._server.access import parse_host, parse_origin
 from packlane._server.completions import Completions
 
@@ -150,10 +150,10 @@ def test_no_request_ends_the_server_or_outgrows_its_limits(chat_bundle):
 
 
 def test_an_abandoned_request_counts_until_its_work_ends(model, monkeypatch):
-    gate, render = threading.Event(), completions.chat_prompt
+    gate, render = threading.Event(), model._chat_prompt
     started = []
     monkeypatch.setattr(
-        completions, "chat_prompt", lambda *call: (started.append(1), gate.wait(60), render(*call))[-1]
+        model, "_chat_prompt", lambda *call: (started.append(1), gate.wait(60), render(*call))[-1]
     )
     with serving(Completions(model, "tiny"), queue=1) as client:
         try:
@@ -210,7 +210,7 @@ def test_no_reply_shows_a_path(model, chat_bundle, monkeypatch):
     def fail(*_):
         raise PacklaneError(f"{chat_bundle}/model.vmfb: IREE: out of memory")
 
-    monkeypatch.setattr(model._slots, "forward", fail)
+    monkeypatch.setattr(model._module, "call", fail)
     with serving(Completions(model, "tiny")) as client:
         status, reply = answer(client)
     assert status == 500 and "/" not in reply["error"]["message"]

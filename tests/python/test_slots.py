@@ -24,55 +24,55 @@ def slot_bundle(chat):
     return folder
 
 
-def load_with_slots(path, **options):
-    model = packlane.load(path, **options)
-    return model, model._slots
-
-
 def texts_from(tokens, count):
     return [[int(token) for token in np.roll(tokens, 5 * slot)[:24]] for slot in range(count)]
 
 
-def interleaved_logits(slots, texts):
-    """Yields each slot, position and logits, from batches of every size and in every order."""
+def interleaved_logits(session, texts):
+    """Yields each slot, position and logits, from steps of every size, with a slot once or several times."""
     random = np.random.default_rng(1)
-    ends = [1 + 3 * slot for slot in range(slots.count)]
+    ends = [1 + 3 * slot for slot in range(len(texts))]
     for slot, (text, end) in enumerate(zip(texts, ends, strict=True)):
-        yield slot, end - 1, slots.forward(slot, text[:end], 0)[0]
+        session.memory.keep_prefix(slot, 0)
+        yield slot, end - 1, session.append(slot, text[:end])[0]
         # A detour, which is then taken back.
-        slots.forward(slot, text[::-1][:12], end)
+        session.append(slot, text[::-1][:12])
+        assert session.memory.keep_prefix(slot, end) == end
     size = 0
-    while live := [int(slot) for slot in random.permutation(slots.count) if ends[slot] < len(texts[slot])]:
-        size = size % slots.count + 1
-        rows = [(slot, texts[slot][ends[slot]], ends[slot]) for slot in live[:size]]
-        for (slot, _, position), logits in zip(rows, slots.decode(rows), strict=True):
-            yield slot, position, logits
+    while left := [slot for slot, text in enumerate(texts) for _ in text[ends[slot] :]]:
+        size = size % len(texts) + 1
+        rows = []
+        for slot in map(int, random.permutation(left)[:size]):
+            rows.append((slot, ends[slot]))
             ends[slot] += 1
+        step = session.decode([(slot, texts[slot][position]) for slot, position in rows])
+        for (slot, position), logits in zip(rows, step, strict=True):
+            yield slot, position, logits
 
 
-def assert_like_single_sequences(slots, single, tokens, tolerance=None):
+def assert_like_single_sequences(model, single, tokens, tolerance=None):
     """Without a tolerance, tuned kernels must give the same bits."""
-    texts = texts_from(tokens, slots.count)
+    session, texts = model._session, texts_from(tokens, model._slots)
     alone = [single.logits(text) for text in texts]
     if tolerance is None:
         tolerance = 0 if _core.find_target("host").tuned_kernels else 0.005
-    for slot, position, logits in interleaved_logits(slots, texts):
+    for slot, position, logits in interleaved_logits(session, texts):
         assert rms(logits - alone[slot][position]) <= tolerance, (slot, position)
-    for count in (3, 19):
-        slots.forward(0, texts[0][:9], 0)
-        slots.copy(1, 0, count)
+    for count in (19, 3):
+        session.memory.keep_prefix(0, 0)
+        session.append(0, texts[0][:9])
+        assert session.memory.copy(1, 0, count) == session.memory.keep_prefix(1, count) == count
         for slot in (0, 1):
-            logits = slots.forward(slot, texts[1][count : count + 2], count)[0]
+            logits = session.append(slot, texts[1][count : count + 2])[0]
             assert rms(logits - alone[1][count + 1]) <= tolerance, (slot, count)
 
 
 def test_slots_give_the_logits_of_a_module_without_them(chat, chat_bundle, slot_bundle):
-    _, slots = load_with_slots(slot_bundle)
-    assert slots.count == SLOTS
-    assert_like_single_sequences(slots, packlane.load(chat_bundle), chat.tokens)
-    for rows in ([(1, 5, 0), (1, 6, 1)], [(SLOTS, 5, 0)], [(0, 5, 0), (-1, 5, 0)]):
-        with pytest.raises(ValueError, match="not distinct slots"):
-            slots.decode(rows)
+    model = packlane.load(slot_bundle)
+    assert_like_single_sequences(model, packlane.load(chat_bundle), chat.tokens)
+    for rows in ([(SLOTS, 5)], [(0, 5), (-1, 5)]):
+        with pytest.raises(packlane.PacklaneError, match="there is no slot"):
+            model._session.decode(rows)
 
 
 @pytest.mark.parametrize(
@@ -84,11 +84,11 @@ def test_slots_give_the_logits_of_a_module_without_them(chat, chat_bundle, slot_
 )
 def test_each_family_keeps_its_slots_apart(name, tmp_path):
     fixture = load_fixture(name, tmp_path)
-    model, slots = load_with_slots(fixture.model, slots=3)
+    model = packlane.load(fixture.model, slots=3)
     assert_near_llama_cpp(model.logits(fixture.tokens), fixture)
     # Heads of other sizes miss the attention kernel.
     tolerance = None if FAMILY_CASES[name].head_size % 8 == 0 else 0.05
-    assert_like_single_sequences(slots, model, fixture.tokens, tolerance)
+    assert_like_single_sequences(model, model, fixture.tokens, tolerance)
 
 
 @pytest.mark.parametrize(
@@ -104,8 +104,8 @@ def test_each_family_keeps_its_slots_apart(name, tmp_path):
 def test_quantized_caches_and_the_portable_lowering(options, tolerance, tmp_path):
     case = GeneratedModel(layers=1, heads=4, head_size=32, weight_type="F32")
     write_model(case, tmp_path / "model.gguf")
-    model, slots = load_with_slots(tmp_path / "model.gguf", slots=2, context=48, **options)
-    assert_like_single_sequences(slots, model, range(7, 300, 9), tolerance)
+    model = packlane.load(tmp_path / "model.gguf", slots=2, context=48, **options)
+    assert_like_single_sequences(model, model, range(7, 300, 9), tolerance)
 
 
 def test_one_slot_is_the_plain_module_and_all_share_an_archive(chat, tmp_path):
@@ -115,7 +115,7 @@ def test_one_slot_is_the_plain_module_and_all_share_an_archive(chat, tmp_path):
     )
     assert (one / "model.mlir").read_text() == (plain / "model.mlir").read_text()
     assert (two / "model.irpa").read_bytes() == (plain / "model.irpa").read_bytes()
-    assert open_bundle(plain, {"slots": 1}).slots == 1
+    assert open_bundle(plain, {"slots": 1}).manifest.slots == 1
     with pytest.raises(packlane.PacklaneError, match="compiled with slots 2"):
         packlane.load(two, slots=3)
 
@@ -123,7 +123,8 @@ def test_one_slot_is_the_plain_module_and_all_share_an_archive(chat, tmp_path):
 def test_the_plan_counts_the_slots(chat, slot_bundle):
     one = _core.plan_memory(_core.GgufFile(chat.model), _core.CompileOptions()).cache_bytes
     plan = json.loads(output_of("plan", "--json", "-m", chat.model, "-np", SLOTS))
-    assert plan["kv_cache_bytes"] == SLOTS * one == open_bundle(slot_bundle, {}).cache_bytes
+    states = open_bundle(slot_bundle, {}).manifest.states
+    assert plan["kv_cache_bytes"] == SLOTS * one == sum(state.bytes for state in states)
 
 
 @pytest.mark.slow

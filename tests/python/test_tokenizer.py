@@ -2,7 +2,6 @@ import dataclasses
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 from gguf import TokenType
 from tokenizer_support import (
@@ -16,12 +15,11 @@ from tokenizer_support import (
     wordpiece,
 )
 
-from packlane import Sampling, _core
 from packlane._errors import PacklaneError
-from packlane._runtime.sampling import core_sampling
 from packlane._text.tokenizer import TextSettings, TextTooLong, Tokenizer
 from packlane._text.vocabulary import build_tokenizer, missing_vocabulary
 from tools.oracle import check_tokenizers
+from tools.oracle.streaming import streamed
 
 MANIFEST = Path("manifest.json")
 LETTERS = dict.fromkeys("▁abc", -100.0)
@@ -57,7 +55,7 @@ def test_real_vocabularies_give_the_ids_of_llama_cpp(name):
         assert tokenizer.encode(text, add_bos=False, parse_special=False) == ids, text
         if name != "bert-bge":
             prefix = " " if text and not tokenizer.settings.byte_level else ""
-            assert "".join(tokenizer.stream([], ids)) == prefix + text
+            assert "".join(streamed(tokenizer, [], ids)) == prefix + text
 
 
 @pytest.mark.parametrize("pre", check_tokenizers.AGREED_SPLITTERS)
@@ -114,7 +112,7 @@ def test_an_absent_splitter_is_the_familys_or_the_one_that_is_named():
 def test_a_token_outside_the_byte_alphabet_prints_but_is_never_chosen():
     metadata = byte_level([], {" ": TokenType.NORMAL, "€": TokenType.NORMAL}, pre="llama-bpe")
     assert pieces(metadata, "€ ") == ["â", "Ĥ", "¬", "Ġ"]
-    assert list(load(metadata).stream([], ids_of(metadata, "€"))) == ["€"]
+    assert list(streamed(load(metadata), [], ids_of(metadata, "€"))) == ["€"]
 
 
 def test_the_lowest_merge_rank_goes_first_and_a_repeat_does_not_lower_it():
@@ -145,7 +143,7 @@ def test_unlisted_characters_become_bytes_and_decode_back():
     metadata = sentencepiece(LETTERS, add_space_prefix=False)
     expected = ["<0x0A>", "<0xF0>", "<0x9F>", "<0xA6>", "<0x99>"]
     assert pieces(metadata, "\n🦙") == expected
-    assert list(load(metadata).stream([], ids_of(metadata, *expected))) == ["\n", "🦙"]
+    assert list(streamed(load(metadata), [], ids_of(metadata, *expected))) == ["\n", "🦙"]
 
 
 def test_without_byte_tokens_unlisted_characters_are_unknown():
@@ -166,7 +164,7 @@ def test_user_defined_tokens_always_match_and_control_tokens_on_request(make):
     assert pieces(metadata, "<é k>  <c>") == list(extra)
     unparsed = pieces(metadata, "<é k>  <c>", parse_special=False)
     assert unparsed[:2] == ["<é k>", "  "] and len(unparsed) == 5
-    assert "".join(load(metadata).stream([], ids_of(metadata, *extra))) == "<é k>  "
+    assert "".join(streamed(load(metadata), [], ids_of(metadata, *extra))) == "<é k>  "
 
 
 def test_phi3_markers_swallow_the_whitespace_after_them():
@@ -200,7 +198,7 @@ def test_a_word_that_spells_a_marker_prints_and_does_not_stop(spelling, kind):
     metadata = byte_level([], {"<end>": TokenType.CONTROL, spelling: kind}, eos_token_id=256)
     tokenizer = load(metadata)
     assert tokenizer.settings.stop_tokens == (256,)
-    assert "".join(tokenizer.stream([], ids_of(metadata, "a", spelling, "b"))) == f"a{spelling}b"
+    assert "".join(streamed(tokenizer, [], ids_of(metadata, "a", spelling, "b"))) == f"a{spelling}b"
 
 
 @pytest.mark.parametrize(
@@ -283,15 +281,9 @@ def test_more_tokens_that_stop_a_reply(spellings, keys, expected):
     assert spell(metadata, load(metadata).settings.stop_tokens) == ["</s>", *expected]
 
 
-def test_a_reply_ends_at_the_end_of_turn_though_it_is_not_eos():
+def test_the_end_of_turn_stops_a_reply_though_it_is_not_eos():
     metadata = sentencepiece(LETTERS, {"<|eot_id|>": TokenType.CONTROL})
-    tokenizer, script = load(metadata), ids_of(metadata, "a", "b", "<|eot_id|>", "c", "</s>")
-    logits = np.eye(len(metadata["tokenizer.ggml.tokens"]), dtype=np.float32)
-    executor = _core.PythonExecutor(lambda tokens, position: logits[script[position]], 8, 1, len(logits))
-    greedy = core_sampling(Sampling(temperature=0), {})
-    generator = _core.Generator(executor, [1], greedy, tokenizer.settings.stop_tokens, -1)
-    assert "".join(tokenizer.stream([1], iter(generator.next, None))) == "ab"
-    assert generator.stop_reason() == "stop_token"
+    assert sorted(spell(metadata, load(metadata).settings.stop_tokens)) == ["</s>", "<|eot_id|>"]
 
 
 def test_scores_may_be_integers_and_optional_lists_may_be_empty():
@@ -346,7 +338,7 @@ def test_settings_of_another_vocabulary_are_refused():
 def test_streaming_is_lazy():
     metadata = sentencepiece(LETTERS)
     ids = iter(ids_of(metadata, "▁", "a", "b"))
-    assert next(load(metadata).stream([1], ids)) == " "
+    assert next(streamed(load(metadata), [1], ids)) == " "
     assert len(list(ids)) == 2
 
 
@@ -362,11 +354,11 @@ def test_streaming_is_lazy():
 def test_streamed_text_is_always_valid(prompt, reply, expected):
     odd = {"spare": TokenType.UNUSED, "": TokenType.NORMAL, "\udce2\udc82": TokenType.NORMAL}
     metadata = sentencepiece(LETTERS, odd)
-    assert "".join(load(metadata).stream(ids_of(metadata, *prompt), ids_of(metadata, *reply))) == expected
+    assert "".join(streamed(load(metadata), ids_of(metadata, *prompt), ids_of(metadata, *reply))) == expected
 
 
 def test_an_id_beyond_the_vocabulary_prints_nothing():
-    assert list(load(byte_level()).stream([], [100_000])) == []
+    assert list(streamed(load(byte_level()), [], [100_000])) == []
 
 
 def test_a_missing_vocabulary_is_named():

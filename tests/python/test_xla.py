@@ -155,7 +155,7 @@ import json, os, sys
 import packlane
 
 model = packlane.load(sys.argv[1])
-weights = model._runtime._program.weights.values()
+weights = model._module._program.weights.values()
 held = sum(part.data.nbytes for weight in weights for part in weight.addressable_shards)
 logits = model.logits(json.loads(sys.argv[2]), stepwise=True)
 try:

@@ -150,7 +150,8 @@ int main(int argc, char** argv) {
   int failed = 0;
   int skipped = 0;
   for (const auto& test : check::all_tests()) {
-    if (test.name.find(filter) != std::string::npos) {
+    if (filter.ends_with('.') ? test.name.starts_with(filter)
+                              : test.name.find(filter) != std::string::npos) {
       const auto outcome = check::run(test);
       passed += outcome == check::Outcome::kPassed ? 1 : 0;
       failed += outcome == check::Outcome::kFailed ? 1 : 0;

@@ -1,6 +1,6 @@
 // A small test harness, so that the tests need nothing but a compiler.
 // A failed check ends its test. `packlane_tests WORD` runs the tests with WORD in their file or
-// name.
+// name, and `packlane_tests FILE.` those of one file.
 #pragma once
 
 #include <filesystem>

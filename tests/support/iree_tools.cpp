@@ -44,9 +44,7 @@ std::string run_tool(const std::string& tool, const std::vector<std::string>& ar
   pid_t child = 0;
   const int error = posix_spawnp(&child, tool.c_str(), &actions, nullptr, pointers.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
-  if (error == ENOENT) {
-    SKIP(tool + " is not on PATH");
-  }
+  const check::Context context(tool + ", which `make setup` installs and which must be on PATH");
   CHECK_EQ(error, 0);
   int status = 0;
   CHECK_EQ(waitpid(child, &status, 0), child);

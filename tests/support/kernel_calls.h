@@ -7,12 +7,12 @@
 #include <optional>
 #include <set>
 
+#include "backends/cpu/formats.h"
+#include "backends/cpu/host.h"
 #include "check.h"
-#include "kernels/abi/abi.h"
+#include "kernels/abi/matmul.h"
 #include "packlane/passes/passes.h"
 #include "packlane/tensor/format.h"
-#include "backends/cpu/host.h"
-#include "backends/cpu/tuned_support.h"
 
 namespace packlane::testing {
 
@@ -39,6 +39,15 @@ class KernelLibrary {
     void* address = dlsym(handle_, ("packlane_" + name).c_str());
     CHECK(address != nullptr);
     return reinterpret_cast<Function*>(address);
+  }
+
+  /// Runs one workgroup after the other. `prefix` is that of a format's kernels.
+  template <class Arguments>
+  void run(const Arguments& arguments, size_t groups, const std::string& prefix = "") const {
+    auto* kernel = find<kernels::Function<Arguments>>(prefix + Arguments::kName);
+    for (size_t group = 0; group < groups; ++group) {
+      kernel(arguments, group, groups);
+    }
   }
 
  private:
@@ -72,6 +81,7 @@ struct Product {
   std::optional<Tensor> bias = {};
   std::optional<Tensor> other = {};
   kernels::Combine combine = kernels::Combine::kNone;
+  Activation activation = Activation::kSilu;
 
   static constexpr float kEpsilon = 0.01F;
 };
@@ -83,17 +93,14 @@ inline const float* floats_at(const std::optional<Tensor>& tensor, size_t offset
 }
 
 /// Tests cover both ways of cutting a job by their numbers of groups.
-inline size_t shares_for(size_t groups) {
-  return static_cast<size_t>(groups > 2 ? kernels::Shares::kTapered : kernels::Shares::kEven);
+inline kernels::Shares shares_for(size_t groups) {
+  return groups > 2 ? kernels::Shares::kTapered : kernels::Shares::kEven;
 }
 
-struct FormatKernels {
+struct FormatCalls {
   const Format& format;
-  kernels::PrepareRow* prepare_row;
-  kernels::PrepareRows* prepare_rows;
-  kernels::Matvec* matvec;
-  kernels::Matmul* matmul;
-  kernels::Gather* gather;
+  const KernelLibrary& library;
+  std::string prefix;
 
   /// One token at a time.
   [[nodiscard]] std::vector<float> run_matvec(const Product& product, size_t groups) const {
@@ -104,14 +111,10 @@ struct FormatKernels {
     Scratch scratch(kernels::prepared_row_bytes(format.encoding.is_per_element(), columns));
     Scratch y(tokens * rows * sizeof(float));
     for (size_t token = 0; token < tokens; ++token) {
-      prepare_row(floats_at(product.x, token * columns), floats_at(product.norm),
-                  floats_at(product.norm_bias), Product::kEpsilon, columns, scratch.data());
-      for (size_t group = 0; group < groups; ++group) {
-        matvec(first_byte(weight), scratch.data(), rows, columns, floats_at(product.scale),
-               floats_at(product.bias), floats_at(product.other, token * rows),
-               static_cast<size_t>(product.combine), y.data() + token * rows, shares_for(groups),
-               group, groups);
-      }
+      library.run(kernels::PrepareRow{input_of(product, token), scratch.data()}, 1, prefix);
+      const kernels::Product call = {first_byte(weight), scratch.data(), columns,
+                                     output_of(product, token, y.data()), shares_for(groups)};
+      library.run(kernels::Matvec{call}, groups, prefix);
     }
     scratch.check_margin();
     return y.values();
@@ -126,16 +129,11 @@ struct FormatKernels {
     Scratch scratch(
         kernels::prepared_rows_bytes(format.encoding.is_per_element(), tokens, columns));
     Scratch y(tokens * rows * sizeof(float));
-    for (size_t group = 0; group < groups; ++group) {
-      prepare_rows(floats_at(product.x), floats_at(product.norm), floats_at(product.norm_bias),
-                   Product::kEpsilon, columns, scratch.data(), tokens, span, group, groups);
-    }
-    for (size_t group = 0; group < groups; ++group) {
-      matmul(first_byte(weight), scratch.data(), rows, columns, floats_at(product.scale),
-             floats_at(product.bias), floats_at(product.other),
-             static_cast<size_t>(product.combine), y.data(), tokens, span, shares_for(groups),
-             group, groups);
-    }
+    library.run(kernels::PrepareRows{input_of(product, 0), scratch.data(), {tokens, span}}, groups,
+                prefix);
+    const kernels::Product call = {first_byte(weight), scratch.data(), columns,
+                                   output_of(product, 0, y.data()), shares_for(groups)};
+    library.run(kernels::Matmul{call, {tokens, span}}, groups, prefix);
     scratch.check_margin();
     return y.values();
   }
@@ -144,10 +142,12 @@ struct FormatKernels {
                                               size_t groups, const int32_t* span = nullptr) const {
     const TensorData weight = in_feed_order(table);
     Scratch y(ids.size() * table.size(1) * sizeof(float));
-    for (size_t group = 0; group < groups; ++group) {
-      gather(first_byte(weight), ids.data(), table.size(0), table.size(1), y.data(), ids.size(),
-             span, group, groups);
-    }
+    const size_t rows = table.size(0);
+    const size_t columns = table.size(1);
+    library.run(
+        kernels::Gather{
+            first_byte(weight), ids.data(), rows, columns, y.data(), {ids.size(), span}},
+        groups, prefix);
     return y.values();
   }
 
@@ -175,6 +175,23 @@ struct FormatKernels {
     std::vector<float> floats_;
   };
 
+  static kernels::NormedRows input_of(const Product& product, size_t token) {
+    const size_t columns = product.x.size(1);
+    return {floats_at(product.x, token * columns), floats_at(product.norm),
+            floats_at(product.norm_bias), Product::kEpsilon, columns};
+  }
+
+  static kernels::ProductOutput output_of(const Product& product, size_t token, float* y) {
+    const size_t rows = product.weight.size(0);
+    return {floats_at(product.scale),
+            floats_at(product.bias),
+            floats_at(product.other, token * rows),
+            product.combine,
+            product.activation,
+            y + token * rows,
+            rows};
+  }
+
   [[nodiscard]] TensorData in_feed_order(const Tensor& weight) const {
     return format.encoding.is_per_element()
                ? weight.data()
@@ -187,18 +204,14 @@ struct FormatKernels {
 };
 
 /// Runs `body` for each registered format that has tuned kernels.
-inline void for_each_tuned_format(const std::function<void(const FormatKernels&)>& body) {
+inline void for_each_tuned_format(const std::function<void(const FormatCalls&)>& body) {
   for_each_instruction_set([&body](const KernelLibrary& library) {
     size_t count = 0;
     for (const Format* format : all_formats()) {
       const TensorSpec matrix = {{1, 256}, format->dtype};
       if (const auto name = kernel_object_for(matrix.with_tensor_encoding(format->encoding))) {
         const check::Context context(format->name);
-        body({*format, library.find<kernels::PrepareRow>(*name + "_prepare_row"),
-              library.find<kernels::PrepareRows>(*name + "_prepare_rows"),
-              library.find<kernels::Matvec>(*name + "_matvec"),
-              library.find<kernels::Matmul>(*name + "_matmul"),
-              library.find<kernels::Gather>(*name + "_gather")});
+        body({*format, library, *name + "_"});
         ++count;
       }
     }

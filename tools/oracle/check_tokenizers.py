@@ -25,6 +25,7 @@ from tools._process import run_tool
 from tools.oracle import llama_cpp
 from tools.oracle._llama_tokenizer import LlamaTokenizer
 from tools.oracle.awkward_text import awkward_texts, pair_vocabulary
+from tools.oracle.streaming import streamed
 
 VOCABULARIES = (
     *("gpt-2", "llama-bpe", "qwen2", "qwen35", "refact", "starcoder", "deepseek-coder", "deepseek-llm"),
@@ -98,7 +99,7 @@ def _check_file(path: Path, count: int) -> list[str]:
     if metadata["tokenizer.ggml.model"] != "bert":  # It never generates.
         for token, expected in enumerate(printed):
             # llama.cpp prints a complaint for a token that is spelled outside the byte alphabet.
-            text = "".join(ours.stream([], [token]))
+            text = "".join(streamed(ours, [], [token]))
             if text != expected and "[UNK_BYTE_" not in expected and text not in retyped:
                 found.append(f"token {token} prints {text!a}, not {expected!a}")
     return found

@@ -80,16 +80,25 @@ Graph build_graph(const Tape& tape);
 /// One line a node.
 std::string to_string(const Graph& graph);
 
+struct Backend;
+
+/// How a target has its graphs written. `Target` explains both members.
+struct Lowering {
+  const Backend* backend = nullptr;
+  bool has_globals = true;
+};
+
 /// A graph that the passes are done with, and the decisions in it.
 class ResolvedComputeGraph {
  public:
   explicit ResolvedComputeGraph(Graph graph, std::optional<std::string> target = std::nullopt,
-                                std::string instruction_set = {});
+                                std::string instruction_set = {}, Lowering lowering = {});
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
   [[nodiscard]] const std::optional<std::string>& target() const { return target_; }
   /// Of the kernels that its tuned ops call.
   [[nodiscard]] const std::string& instruction_set() const { return instruction_set_; }
+  [[nodiscard]] const Lowering& lowering() const { return lowering_; }
   /// Nothing where nobody decided.
   [[nodiscard]] std::optional<BlockOrder> resolved_layout(const Edge& edge) const;
   [[nodiscard]] std::optional<std::string> backend_assignment(NodeId node) const;
@@ -98,6 +107,7 @@ class ResolvedComputeGraph {
   Graph graph_;
   std::optional<std::string> target_;
   std::string instruction_set_;
+  Lowering lowering_;
 };
 
 }  // namespace packlane

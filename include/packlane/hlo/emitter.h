@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "packlane/graph/graph.h"
+#include "packlane/hlo/entry_point.h"
 #include "packlane/irpa/archive.h"
 
 namespace packlane {
@@ -73,31 +74,13 @@ enum class WeightPlacement : uint8_t {
 };
 
 struct EmitOptions {
-  /// For the target "xla", which has no globals, kArchive means kArguments.
+  /// For a target without globals, kArchive means kArguments.
   WeightPlacement weights = WeightPlacement::kArchive;
   int64_t inline_limit = 4096;
   /// Puts the encoding on the type of each packed tensor. IREE parses this but cannot compile it.
   bool encodings_on_types = false;
   /// By op name. They come before the built-in converters, also inside decompositions.
   std::map<std::string, Converter, std::less<>> converters = {};
-};
-
-struct EntryPoint {
-  std::string name;
-  TensorSpecs inputs = {};
-  /// The keys of the weights that follow the inputs, under WeightPlacement::kArguments.
-  std::vector<std::string> weight_arguments = {};
-  TensorSpecs outputs = {};
-  /// For the target "xla": the states that follow the weights. Their new values follow the outputs.
-  std::vector<std::string> state_arguments = {};
-};
-
-/// What one call of a tuned product does.
-struct KernelWork {
-  /// "gated_linear Q4_K [8192, 2048] Q4_K [8192, 2048]"
-  std::string description;
-  int64_t weight_bytes = 0;
-  int64_t weight_elements = 0;
 };
 
 struct StableHloModule {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "packlane/graph/graph.h"
+#include "packlane/passes/backend.h"
 
 namespace packlane {
 
@@ -36,6 +37,14 @@ struct Target {
   std::string device = "cpu";
   /// If set, the target can be asked for as "NAME:CHIP", and this gives its `iree_flags` then.
   std::function<std::vector<std::string>(std::string_view chip)> flags_for_chip = nullptr;
+  /// Its table of kernels, which must live as long as the process. Without one, it has the CPU
+  /// kernels if `tuned_kernels` is set, and otherwise none.
+  const Backend* backend = nullptr;
+  /// Without globals a module is plain StableHLO: weights are arguments, and states are arguments
+  /// and results.
+  bool has_globals = true;
+
+  [[nodiscard]] const Backend& active_backend() const;
 
   /// The same device with its built-in kernels, which a GPU uses only when asked. Throws if it has
   /// none.
@@ -68,8 +77,8 @@ class TransposeEliminationPass final : public GraphPass {
   void run(Graph& graph) const override;
 };
 
-/// Gives the target's feed order to each block-quantized matrix weight, and to each key cache of a
-/// tuned kernel, unless it has an order already. With no target it does nothing.
+/// Gives the target's feed order to each block-quantized matrix weight, and to each state the order
+/// that its kernel wants, unless it has an order already. With no target it does nothing.
 class LayoutAssignmentPass final : public GraphPass {
  public:
   explicit LayoutAssignmentPass(std::optional<Target> target) : target_(std::move(target)) {}
@@ -81,7 +90,7 @@ class LayoutAssignmentPass final : public GraphPass {
 };
 
 /// Folds norms, biases, gates and residuals into matmuls with weights, joins matmuls that share an
-/// input, and folds rotary embeddings into attention.
+/// input, and joins attention and experts with the small ops around them.
 class LLMFusionPass final : public GraphPass {
  public:
   [[nodiscard]] std::string name() const override { return "llm-fusion"; }
@@ -103,6 +112,7 @@ struct PassPipeline {
   std::optional<std::string> target;
   GraphPasses passes;
   std::string instruction_set = {};
+  Lowering lowering = {};
 
   /// `observe` sees the graph after each pass.
   [[nodiscard]] ResolvedComputeGraph run(Graph graph, const Observer& observe = nullptr) const;

@@ -9,6 +9,7 @@
 #include "packlane/gguf/gguf_file.h"
 #include "packlane/hlo/emitter.h"
 #include "packlane/passes/passes.h"
+#include "packlane/runtime/manifest.h"
 
 namespace packlane {
 
@@ -39,11 +40,12 @@ struct CompileOptions {
   int64_t slots = 1;
   /// How many devices share the weights and the KV cache. More than one needs the target "xla".
   int64_t shard = 1;
+  /// For the tokenizer, which only Python builds. The manifest records it.
+  std::optional<std::string> pre_tokenizer = std::nullopt;
 };
 
 struct CompiledModel {
-  /// Its entry points are `prefill`, `decode` and `head`, with slots also `decode_slots`, or
-  /// else `embed`; docs/architecture.md describes them.
+  /// docs/targets.md describes its entry points.
   StableHloModule module;
   Target target;
   std::string architecture;
@@ -53,8 +55,8 @@ struct CompiledModel {
   std::vector<std::string> report;
   /// For an embedding model, the pooling that its file names: "mean", "cls" or "last".
   std::string pooling = {};
-  /// The context that the model was trained for.
-  int64_t trained_context = 0;
+  /// All but what is known only once the files are written.
+  Manifest manifest = {};
 };
 
 /// Reads no weights, unless they are widened or written inline. Errors start with the file's path.

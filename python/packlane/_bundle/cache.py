@@ -20,10 +20,7 @@ from . import iree_compiler
 from .bundle import VMFB, Bundle
 from .cache_entries import BUNDLES, build_id, mark_bundles
 from .checksums import checksum, key_of
-from .options import CompileOptions, core_options, settled
-
-# Options that change the module but not the archive.
-_MODULE_ONLY = ("context", "slots", "shard", "cache_type_k", "cache_type_v", "pre_tokenizer")
+from .options import CompileOptions, core_options
 
 
 def cached_bundle(source: Path, options: CompileOptions, *, afresh: bool = False) -> Bundle:
@@ -33,30 +30,27 @@ def cached_bundle(source: Path, options: CompileOptions, *, afresh: bool = False
         # This refuses a model that cannot run before all of its file is read.
         program = _core.ModelProgram(file, core_options(options))
         digest = checksum(file.paths, afresh=afresh)
-    kernels = "tuned" if program.target.tuned_kernels else "portable"
-    chosen = settled(
-        {**options, "target": program.target.name, "kernels": kernels, "context": program.context}
-    )
-    shared = {key: value for key, value in chosen.items() if key not in _MODULE_ONLY}
+    chosen = program.options.values()
+    shared = [chosen.get(option.name) for option in _core.all_options() if option.changes_archive]
     place = Path(key_of(digest, build_id(), shared), key_of(chosen))
 
     bundle = None if "dump_passes" in options else _intact(cache_folder() / BUNDLES / place, afresh)
     bundle = bundle or _compile(file, source, options, _writable_bundles() / place)
-    if bundle.manifest["source"]["sha256"] != digest:
+    if bundle.manifest.source_sha256 != digest:
         shutil.rmtree(bundle.folder)
         raise PacklaneError(f"{source}: was changed while it was being read")
-    bundle.manifest["source"]["path"] = str(source.absolute())
+    bundle.manifest.source_path = source.absolute()
     mark_bundles(bundle.folder.parent, file.paths, digest)
     return bundle
 
 
 def runnable_module(bundle: Bundle) -> Path:
     """The bundle's .vmfb or, if it has none for this IREE, one made from its MLIR."""
-    iree = bundle.manifest["iree"]
+    manifest = bundle.manifest
     version = iree_compiler.installed_version()
-    if iree["version"] == version and VMFB in bundle.manifest["files"]:
+    if manifest.iree_version == version and VMFB in manifest.parts:
         return bundle.folder / VMFB
-    key = key_of(bundle.manifest["fingerprints"], iree["flags"], version)
+    key = key_of(bundle.fingerprints, manifest.iree_flags, version)
     # A module is named after its own checksum.
     for module in (cache_folder() / BUNDLES / key).glob("*.vmfb"):
         if checksum([module]) == module.stem:
@@ -64,7 +58,7 @@ def runnable_module(bundle: Bundle) -> Path:
     folder = _writable_bundles() / key
     with staging_folder(folder) as staging:
         with progress.step(f"Compiling the bundle's MLIR with IREE {version}"):
-            iree_compiler.compile_module(bundle.folder, iree["flags"], staging / VMFB)
+            iree_compiler.compile_module(bundle.folder, manifest.iree_flags, staging / VMFB)
         folder.mkdir(exist_ok=True)
         module = (staging / VMFB).replace(folder / f"{checksum([staging / VMFB])}.vmfb")
     mark_bundles(folder, [bundle.folder], None)

@@ -14,8 +14,8 @@ from .. import _core
 from .._errors import PacklaneError
 from .._system.fields import Fields
 from .._system.files import cache_folder
+from .bundle import MANIFEST, parts_in
 from .checksums import NOTE_SUFFIX, NOTES, checksum, write_note
-from .manifest import MANIFEST, parts_in
 
 BUNDLES, MODELS = "bundles", "models"
 CONVERTED_SUFFIX = ".packlane.gguf"

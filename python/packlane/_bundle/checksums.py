@@ -20,6 +20,7 @@ NOTES = "checked"
 NOTE_SUFFIX = ".packlane.json"
 
 _CHUNK_BYTES = 1 << 20
+_SAMPLES, _SAMPLE_BYTES = 512, 4096
 _SMALLEST_NOTED_BYTES = 1 << 20
 # A write within one tick of a file system's clock leaves the times as they were.
 _FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
@@ -56,6 +57,17 @@ def checksum(paths: Sequence[Path], *, afresh: bool = False) -> str:
     if _states(paths) == states:
         write_note(note, [states, digest])
     return digest
+
+
+def sampled_checksum(part: Path) -> str:
+    """The fingerprint that bundle format 1 has for a large part."""
+    digest = hashlib.sha256()
+    with part.open("rb") as stream:
+        size = os.fstat(stream.fileno()).st_size
+        for index in range(_SAMPLES):
+            offset = index * (size - _SAMPLE_BYTES) // (_SAMPLES - 1)
+            digest.update(os.pread(stream.fileno(), _SAMPLE_BYTES, offset))
+    return digest.hexdigest()
 
 
 def _states(paths: Sequence[Path]) -> list[dict[str, int]]:

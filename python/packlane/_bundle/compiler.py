@@ -16,9 +16,8 @@ from .._system.files import replace_folder, staging_folder
 from .._system.mapped import unchanged
 from .._text.vocabulary import build_tokenizer, missing_vocabulary
 from . import iree_compiler
-from .bundle import ARCHIVE, TOKENIZER, VMFB, Bundle
+from .bundle import ARCHIVE, TOKENIZER, VMFB, Bundle, parts_in
 from .checksums import checksum
-from .manifest import FORMAT_VERSION, MANIFEST, manifest_checksum, parts_in
 from .options import CompileOptions, core_options, runtime_of
 
 
@@ -52,52 +51,34 @@ def write_bundle(
     compiled = _core.compile_model(file, core_options(options))
     for line in compiled.report:
         progress.note(f"note: {line}")
-    flags = compiled.target.iree_flags + compiled.module.iree_flags
+    manifest = compiled.manifest
     compiled.module.write_text(folder)
-    gpu_check = None
     with ThreadPoolExecutor(1) as pool, ExitStack() as compiler:
         if with_vmfb:
-            finish = compiler.enter_context(iree_compiler.compiling(folder, flags, folder / VMFB))
+            finish = compiler.enter_context(
+                iree_compiler.compiling(folder, manifest.iree_flags, folder / VMFB)
+            )
         digest = pool.submit(checksum, file.paths)
-        text_settings = _write_tokenizer(file, source, folder, options.get("pre_tokenizer"))
+        manifest.text = json.dumps(_write_tokenizer(file, source, folder, options.get("pre_tokenizer")))
         _write_archive(compiled.module, folder / ARCHIVE, twin)
         # The cache notes this checksum, so it is not computed again once IREE has finished.
         checksum([folder / ARCHIVE])
         if compiled.target.device in GPU_KINDS:
             with progress.step("Computing results to check the GPU against"):
-                gpu_check = expected_results(_core.ModelProgram(file, core_options(options)))
+                program = _core.ModelProgram(file, core_options(options))
+                manifest.check_tokens, manifest.check_values = expected_results(program)
         if with_vmfb:
             with progress.step(f"Compiling for {compiled.target.name}"):
                 finish()
 
-    kernels = "tuned" if compiled.target.tuned_kernels else "portable"
-    settled = {"target": compiled.target.name, "kernels": kernels, "context": compiled.context}
-    cache_types = {key: str(options.get(key, "f16")).lower() for key in ("cache_type_k", "cache_type_v")}
-    parts = {
-        path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()
+    manifest.source_path, manifest.source_sha256 = source.absolute(), digest.result()
+    manifest.iree_version = iree_compiler.installed_version()
+    manifest.parts = {
+        path.relative_to(folder).as_posix(): _core.Part(path.stat().st_size, checksum([path]))
+        for path in folder.rglob("*")
+        if path.is_file()
     }
-    manifest = {
-        "packlane_bundle": FORMAT_VERSION,
-        "source": {"path": str(source.absolute()), "sha256": digest.result()},
-        "architecture": compiled.architecture,
-        "pooling": compiled.pooling or None,
-        **settled,
-        "trained_context": compiled.trained_context,
-        "options": {key: value for key, value in options.items() if key != "dump_passes"}
-        | settled
-        | cache_types,
-        "iree": {"version": iree_compiler.installed_version(), "flags": flags},
-        "report": compiled.report,
-        "files": {name: path.stat().st_size for name, path in parts.items()},
-        "fingerprints": {name: checksum([path]) for name, path in parts.items()},
-        "entry_points": compiled.module.entry_points(),
-        "kernel_work": compiled.module.kernel_work(),
-        "text": text_settings,
-        "tensors": compiled.module.tensors(),
-        "gpu_check": gpu_check,
-    }
-    manifest["checksum"] = manifest_checksum(manifest)
-    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+    manifest.write(folder)
 
 
 def _write_tokenizer(
@@ -119,7 +100,7 @@ def _write_archive(module: _core.Module, path: Path, twin: Bundle | None) -> Non
     if twin:
         with suppress(OSError):  # Some file systems have no hard links.
             path.hardlink_to(twin.folder / ARCHIVE)
-            if checksum([path]) == twin.manifest["fingerprints"][ARCHIVE]:
+            if checksum([path]) == twin.fingerprints[ARCHIVE]:
                 return
             path.unlink()
     with progress.step("Packing the weights") as report:

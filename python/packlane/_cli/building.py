@@ -3,19 +3,20 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-import typer
 from typer import Option
 
 from .. import _api
-from .._bundle.options import WeightPlacement
+from .._bundle.options import CompileOptions
 from .._errors import PacklaneError
 from .._system import progress
 from .._system.output import Output
 from . import flags
+from .compile_flags import with_compile_flags
 
 
+@with_compile_flags(for_export=True)
 def compile(
-    call: typer.Context,
+    options: CompileOptions,
     output: Annotated[Path, Option("-o", "--output", help="The bundle's folder.")],
     model: flags.ModelPath = None,
     hub_name: flags.HubName = None,
@@ -23,33 +24,9 @@ def compile(
     emit: Annotated[
         Literal["mlir", "vmfb"], Option(case_sensitive=False, help="mlir stops before IREE.")
     ] = "vmfb",
-    context: flags.Context = None,
-    slots: flags.Slots = None,
-    cache_type_k: flags.CacheTypeK = None,
-    cache_type_v: flags.CacheTypeV = None,
-    target: flags.Target = None,
-    kernels: flags.KernelChoice = None,
-    profile: flags.Profile = None,
-    strict: flags.Strict = False,
-    block_order: flags.BlockOrder = None,
-    shard: flags.Shard = None,
-    pre_tokenizer: flags.PreTokenizer = None,
-    weights: Annotated[
-        WeightPlacement | None, Option(case_sensitive=False, help="Where weights go. By default the archive.")
-    ] = None,
-    inline_limit: Annotated[
-        int | None, Option(min=1, max=flags.MAX_COUNT, help="With by-size, the most bytes kept inline.")
-    ] = None,
-    encodings_on_types: Annotated[
-        bool, Option("--encodings-on-types", help="Put each encoding on its tensor type.")
-    ] = False,
-    quant_types: Annotated[
-        bool, Option("--quant-types", help="Use !quant.uniform types where they are exact.")
-    ] = False,
-    dump_passes: Annotated[Path | None, Option(help="A folder for the graph after each pass.")] = None,
 ) -> None:
     """Write a bundle: StableHLO, packed weights, IREE module and tokenizer."""
-    _api.compile(flags.model_path(model, hub_name, offline), output, emit=emit, **flags.compile_options(call))
+    _api.compile(flags.model_path(model, hub_name, offline), output, emit=emit, **options)
     progress.note(f"Wrote {output}")
 
 

@@ -3,7 +3,8 @@
 import sys
 
 from .._errors import PacklaneError
-from .._runtime.model import Model, Reply
+from .._runtime.model import Model
+from .._runtime.reply import Reply
 from .._runtime.sampling import Sampling
 from .._system import progress
 from .._text.conversation import chat_prompt

@@ -5,18 +5,20 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from .. import _api
+from .._bundle.options import CompileOptions
 from .._errors import PacklaneError
 from .._system.output import Output
 from . import flags
+from .compile_flags import with_compile_flags
 from .stdin import read_stdin
 
 
+@with_compile_flags(but=("slots", "cache_type_k", "cache_type_v"))
 def embed(
-    call: typer.Context,
+    options: CompileOptions,
     model: flags.ModelPath = None,
     hub_name: flags.HubName = None,
     offline: flags.Offline = False,
@@ -34,9 +36,6 @@ def embed(
     ] = False,
     threads: flags.Threads = None,
     device: flags.Device = None,
-    context: flags.Context = None,
-    target: flags.Target = None,
-    kernels: flags.KernelChoice = None,
 ) -> None:
     """Print the embedding of each text as a JSON list on a line."""
     import numpy as np
@@ -54,7 +53,7 @@ def embed(
         path,
         threads=threads,
         device=device,
-        **flags.compile_options(call),
+        **options,
     )
     vectors = embedder.embed(texts, pooling=pooling, normalize=not no_normalize, truncate=truncate)
     if result:

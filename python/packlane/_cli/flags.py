@@ -2,14 +2,13 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
-import typer
 from typer import Option
 from typer.core import TyperCommand
 
 from .. import _core
-from .._bundle.options import CompileOptions, Kernels, RuntimeName
+from .._bundle.options import RuntimeName
 from .._errors import PacklaneError
 from .._runtime.embedder import Pooling
 from .._text.chat_formats import template_source
@@ -57,70 +56,6 @@ ChatTemplate = Annotated[
 ]
 ChatTemplateFile = Annotated[Path | None, Option(help="The same from a file of Jinja.")]
 PoolingChoice = Annotated[Pooling | None, Option(case_sensitive=False, help="By default the model's own.")]
-
-# A command that takes one of these names its parameter after the key of CompileOptions.
-Context = Annotated[
-    int | None,
-    Option(
-        "-c",
-        "--ctx-size",
-        min=0,
-        max=MAX_COUNT,
-        help="Tokens of context. By default the profile's, 4096 on a desktop; 0 is the model's own.",
-    ),
-]
-Slots = Annotated[
-    int | None,
-    Option(
-        "-np",
-        "--parallel",
-        min=1,
-        max=MAX_COUNT,
-        help="Sequences that are decoded together, each with its own context. 1 by default, at most 64.",
-    ),
-]
-CacheTypeK = Annotated[
-    str | None,
-    Option(
-        "-ctk",
-        "--cache-type-k",
-        metavar="TYPE",
-        parser=str.lower,
-        help="Keys in the KV cache: f16 (the default), q8_0, q4_0, turboN or turboN_qjl; N is 2, 3, 4 or 8.",
-    ),
-]
-CacheTypeV = Annotated[
-    str | None,
-    Option("-ctv", "--cache-type-v", metavar="TYPE", parser=str.lower, help="The same for values."),
-]
-Target = Annotated[
-    str | None,
-    Option(help="host (the default), or one that `packlane targets` lists; cuda:sm_89 names a GPU."),
-]
-KernelChoice = Annotated[
-    Kernels | None, Option(case_sensitive=False, help="By default tuned on a CPU that has them.")
-]
-Profile = Annotated[str | None, Option(help="desktop (the default), edge or mobile.")]
-Shard = Annotated[
-    int | None, Option(min=1, max=MAX_COUNT, metavar="N", help="On XLA, split the model over N devices.")
-]
-PreTokenizer = Annotated[
-    str | None,
-    Option(
-        metavar="NAME", help="How text is cut into words, for a file that does not say: llama-bpe, qwen2, ..."
-    ),
-]
-Strict = Annotated[bool, Option("--strict", help="Refuse to widen or decode any weight.")]
-BlockOrder = Annotated[
-    str | None, Option(help="Force ROW_MAJOR, INPUT_BLOCK_MAJOR, ROW_TILES_8 or FIELD_PLANES_32.")
-]
-
-
-def compile_options(call: typer.Context) -> CompileOptions:
-    """Those of the command's flags that are compile options and were given."""
-    keys = CompileOptions.__annotations__
-    given = {key: value for key, value in call.params.items() if value is not None and value is not False}
-    return cast(CompileOptions, {key: value for key, value in given.items() if key in keys})
 
 
 def chat_template(name: str | None, file: Path | None) -> str | None:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Option
 
 from .. import _api, _core
@@ -20,6 +19,7 @@ from .._measure.plan import memory_plan
 from .._system import progress
 from .._system.output import Output
 from . import flags
+from .compile_flags import with_compile_flags
 from .tables import print_table, printable, size_text
 
 Tensors = Mapping[str, Mapping[str, Any]]
@@ -27,8 +27,9 @@ Tensors = Mapping[str, Mapping[str, Any]]
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
+@with_compile_flags()
 def inspect(
-    call: typer.Context,
+    options: CompileOptions,
     model: flags.ModelPath = None,
     hub_name: flags.HubName = None,
     offline: flags.Offline = False,
@@ -36,16 +37,11 @@ def inspect(
     graph: Annotated[
         Path | None, Option(metavar="FILE.svg", help="Draw the first layer as compiled.")
     ] = None,
-    cache_type_k: flags.CacheTypeK = None,
-    cache_type_v: flags.CacheTypeV = None,
-    target: flags.Target = None,
-    kernels: flags.KernelChoice = None,
-    block_order: flags.BlockOrder = None,
 ) -> None:
     """List tensors with their encodings, block orders and sizes."""
     path = flags.model_path(model, hub_name, offline)
     if graph:
-        file, options = _source_and_options(path, flags.compile_options(call))
+        file, options = _source_and_options(path, options)
         result = Output(graph, [path, *file.paths])
         picture = _core.draw_layer(file, core_options(options))
         with result.draft() as draft:
@@ -54,8 +50,8 @@ def inspect(
         return
     if path.is_dir():
         manifest = Bundle(path).manifest
-        facts = {key: manifest[key] for key in ("architecture", "target", "kernels", "context")}
-        tensors = manifest["tensors"]
+        facts = {key: getattr(manifest, key) for key in ("architecture", "target", "kernels", "context")}
+        tensors = manifest.tensors()
     else:
         file = _core.GgufFile(path)
         facts = file.metadata(longest=16)
@@ -94,8 +90,9 @@ def _source_and_options(path: Path, options: CompileOptions) -> tuple[_core.Gguf
     return source_of(bundle), bundle.options
 
 
+@with_compile_flags()
 def plan(
-    call: typer.Context,
+    options: CompileOptions,
     model: flags.ModelPath = None,
     hub_name: flags.HubName = None,
     offline: flags.Offline = False,
@@ -103,20 +100,11 @@ def plan(
         str | None, Option(metavar="SIZE", help="Fail above this, such as 1.5GB or 512MiB.")
     ] = None,
     as_json: flags.AsJson = False,
-    context: flags.Context = None,
-    slots: flags.Slots = None,
-    cache_type_k: flags.CacheTypeK = None,
-    cache_type_v: flags.CacheTypeV = None,
-    target: flags.Target = None,
-    kernels: flags.KernelChoice = None,
-    profile: flags.Profile = None,
-    strict: flags.Strict = False,
-    block_order: flags.BlockOrder = None,
 ) -> None:
     """Show the memory that a run needs and why, from the file's header alone."""
     limit = None if budget is None else _parse_size(budget)
     path = flags.model_path(model, hub_name, offline)
-    file, options = _source_and_options(path, flags.compile_options(call))
+    file, options = _source_and_options(path, options)
     result = memory_plan(file, options)
     slots = options.get("slots") or 1
     each = f" in each of {slots} slots" if slots > 1 else ""
@@ -153,25 +141,20 @@ def _parse_size(text: str) -> int:
     return min(int(float(size[1]) * (1024 if size[3] else 1000) ** power), 2**60)
 
 
+@with_compile_flags()
 def verify(
-    call: typer.Context,
+    options: CompileOptions,
     model: flags.ModelPath = None,
     hub_name: flags.HubName = None,
     offline: flags.Offline = False,
     source: Annotated[Path | None, Option(help="A bundle's GGUF file, if it has moved.")] = None,
     threads: flags.Threads = None,
-    context: flags.Context = None,
-    cache_type_k: flags.CacheTypeK = None,
-    cache_type_v: flags.CacheTypeV = None,
-    target: flags.Target = None,
-    kernels: flags.KernelChoice = None,
-    block_order: flags.BlockOrder = None,
 ) -> None:
     """Compare the compiled model with eager execution, op by op."""
     from .._measure import verify
 
     path = flags.model_path(model, hub_name, offline)
-    bundle = _api.open_bundle(path, flags.compile_options(call), afresh=True)
+    bundle = _api.open_bundle(path, options, afresh=True)
     comparisons = verify.verify(bundle, source, threads)
     layers = defaultdict(list)
     for comparison in comparisons:

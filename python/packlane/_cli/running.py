@@ -11,12 +11,14 @@ import typer
 from typer import Option
 
 from .. import _api, _core
+from .._bundle.options import CompileOptions
 from .._errors import PacklaneError
 from .._runtime.sampling import DEFAULTS, Sampling
 from .._system.output import Output
 from .._text import templates
 from .._text.tokenizer import Tokenizer
 from . import flags
+from .compile_flags import with_compile_flag, with_compile_flags
 from .conversation import converse, show
 from .stdin import beside_a_prompt, read_stdin
 
@@ -25,7 +27,9 @@ def _with_default(name: str, meaning: str) -> str:
     return f"{meaning} By default the model's own, or else {DEFAULTS[name]}."
 
 
+@with_compile_flags(but=("slots",))
 def run(
+    options: CompileOptions,
     call: typer.Context,
     model: flags.ModelPath = None,
     hub_name: flags.HubName = None,
@@ -65,15 +69,6 @@ def run(
     threads: flags.Threads = None,
     device: flags.Device = None,
     runtime: flags.Runtime = None,
-    shard: flags.Shard = None,
-    context: flags.Context = None,
-    cache_type_k: flags.CacheTypeK = None,
-    cache_type_v: flags.CacheTypeV = None,
-    target: flags.Target = None,
-    kernels: flags.KernelChoice = None,
-    profile: flags.Profile = None,
-    strict: flags.Strict = False,
-    pre_tokenizer: flags.PreTokenizer = None,
 ) -> None:
     """Answer a prompt, or chat."""
     text = _prompt_text(prompt, file)
@@ -86,7 +81,7 @@ def run(
         device=device,
         runtime=runtime,
         chat_template=template,
-        **flags.compile_options(call),
+        **options,
     )
     sampling = Sampling(**{setting.name: call.params[setting.name] for setting in fields(Sampling)})
     messages = [] if system is None else [{"role": "system", "content": system}]
@@ -118,8 +113,9 @@ def _prompt_text(prompt: str | None, file: Path | None) -> str | None:
     return f"{piped}\n\n{text}" if piped.strip() else text
 
 
+@with_compile_flags(but=("slots",))
 def logits(
-    call: typer.Context,
+    options: CompileOptions,
     tokens: Annotated[str, Option(metavar="1,2,3", help="Token ids, also as `tokenize` prints them.")],
     output: Annotated[Path, Option("-o", "--output", help="A .npy file of f32 [tokens, vocabulary].")],
     model: flags.ModelPath = None,
@@ -129,15 +125,6 @@ def logits(
     threads: flags.Threads = None,
     device: flags.Device = None,
     runtime: flags.Runtime = None,
-    shard: flags.Shard = None,
-    context: flags.Context = None,
-    cache_type_k: flags.CacheTypeK = None,
-    cache_type_v: flags.CacheTypeV = None,
-    target: flags.Target = None,
-    kernels: flags.KernelChoice = None,
-    profile: flags.Profile = None,
-    strict: flags.Strict = False,
-    block_order: flags.BlockOrder = None,
 ) -> None:
     """Save the logits after each of some tokens."""
     import numpy as np
@@ -152,15 +139,16 @@ def logits(
         threads=threads,
         device=device,
         runtime=runtime,
-        **flags.compile_options(call),
+        **options,
     )
     values = loaded.logits([int(word) for word in words], stepwise=stepwise)
     with result.draft() as draft, draft.open("wb") as stream:
         np.save(stream, values)
 
 
+@with_compile_flag("pre_tokenizer")
 def tokenize(
-    call: typer.Context,
+    options: CompileOptions,
     model: flags.ModelPath = None,
     hub_name: flags.HubName = None,
     offline: flags.Offline = False,
@@ -170,7 +158,6 @@ def tokenize(
     no_parse_special: Annotated[
         bool, Option("--no-parse-special", help="Read control tokens as text.")
     ] = False,
-    pre_tokenizer: flags.PreTokenizer = None,
 ) -> None:
     """Print the token ids of a text as a JSON list."""
     from .._text.vocabulary import build_tokenizer, missing_vocabulary
@@ -180,10 +167,10 @@ def tokenize(
         raise PacklaneError("give the text with -p or -f")
     path = flags.model_path(model, hub_name, offline)
     if path.is_dir():
-        tokenizer = _api.open_bundle(path, flags.compile_options(call)).load_tokenizer()
+        tokenizer = _api.open_bundle(path, options).load_tokenizer()
     else:
         source = _core.GgufFile(path)
         if refusal := missing_vocabulary(source.metadata(longest=0), str(path)):
             raise PacklaneError(refusal)
-        tokenizer = Tokenizer(*build_tokenizer(source.metadata(), str(path), pre_tokenizer))
+        tokenizer = Tokenizer(*build_tokenizer(source.metadata(), str(path), options.get("pre_tokenizer")))
     print(json.dumps(tokenizer.encode(text, add_bos=not no_bos, parse_special=not no_parse_special)))

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from .. import _api
@@ -13,11 +12,13 @@ from .._errors import PacklaneError
 from .._measure.perplexity import MIN_CHUNK, score_text, summary
 from .._runtime.model import Model
 from . import flags
+from .compile_flags import with_compile_flags
 from .tables import print_table
 
 
+@with_compile_flags(but=("context", "slots"))
 def perplexity(
-    call: typer.Context,
+    options: CompileOptions,
     file: Annotated[Path, Option("-f", "--file", help="The text, in UTF-8.")],
     model: flags.ModelPath = None,
     hub_name: flags.HubName = None,
@@ -40,28 +41,21 @@ def perplexity(
     ] = None,
     as_json: flags.AsJson = False,
     threads: flags.Threads = None,
-    cache_type_k: flags.CacheTypeK = None,
-    cache_type_v: flags.CacheTypeV = None,
-    target: flags.Target = None,
-    kernels: flags.KernelChoice = None,
-    profile: flags.Profile = None,
-    strict: flags.Strict = False,
-    pre_tokenizer: flags.PreTokenizer = None,
 ) -> None:
     """Measure perplexity as llama-perplexity does, and KL divergence from a base."""
 
-    def load(path: Path, options: CompileOptions) -> Model:
-        if not path.is_dir():
-            options["context"] = chunk_size
-        return _api.load(path, threads=threads, **options)
+    def load(path: Path, chosen: CompileOptions) -> Model:
+        return _api.load(
+            path, threads=threads, **(chosen if path.is_dir() else chosen | {"context": chunk_size})
+        )
 
     text = _exact_text(file)
     path = flags.model_path(model, hub_name, offline)
-    loaded = load(path, flags.compile_options(call))
+    loaded = load(path, options)
     base_model = None
     if base or base_cache:
         base_path = base or path
-        base_options: CompileOptions = {} if base_path.is_dir() else flags.compile_options(call)
+        base_options: CompileOptions = {} if base_path.is_dir() else options.copy()
         if base_cache or not base_path.is_dir():
             base_options["cache_type_k"] = base_options["cache_type_v"] = base_cache or "f16"
         base_model = load(base_path, base_options)

@@ -3,20 +3,22 @@
 import os
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from .. import _api
+from .._bundle.options import CompileOptions
 from .._errors import PacklaneError
 from .._runtime.embedder import Embedder
 from .._runtime.model import Model
 from . import flags
+from .compile_flags import with_compile_flags
 
 _KEYS = "PACKLANE_API_KEY"
 
 
+@with_compile_flags()
 def serve(
-    call: typer.Context,
+    options: CompileOptions,
     model: flags.ModelPath = None,
     hub_name: flags.HubName = None,
     offline: flags.Offline = False,
@@ -46,20 +48,12 @@ def serve(
         ),
     ] = None,
     alias: Annotated[str | None, Option("-a", "--alias", help="The model's name in replies.")] = None,
-    slots: flags.Slots = None,
     queue: Annotated[int, Option(min=0, max=4096, help="Requests that may wait for a slot.")] = 64,
     chat_template: flags.ChatTemplate = None,
     chat_template_file: flags.ChatTemplateFile = None,
     pooling: flags.PoolingChoice = None,
     threads: flags.Threads = None,
     device: flags.Device = None,
-    context: flags.Context = None,
-    cache_type_k: flags.CacheTypeK = None,
-    cache_type_v: flags.CacheTypeV = None,
-    target: flags.Target = None,
-    kernels: flags.KernelChoice = None,
-    profile: flags.Profile = None,
-    pre_tokenizer: flags.PreTokenizer = None,
 ) -> None:
     """Serve an OpenAI-compatible API."""
     from .._server import listening
@@ -75,7 +69,7 @@ def serve(
     # First, so that a port in use is reported before a long compile.
     with listening.listen(host, port) as listener:
         path = flags.model_path(model, hub_name, offline)
-        bundle = _api.open_bundle(path, flags.compile_options(call), device)
+        bundle = _api.open_bundle(path, options, device)
         name = alias or hub_name or path.absolute().name.removesuffix(".gguf")
         service: Completions | Embedding
         if bundle.is_embedding_model:

@@ -4,18 +4,20 @@ import json
 from dataclasses import asdict
 from typing import Annotated, Literal
 
-import typer
 from typer import Option
 
 from .. import _api
 from .._bundle.bundle import Bundle
+from .._bundle.options import CompileOptions
 from .._runtime.model import Model
 from . import flags
+from .compile_flags import with_compile_flags
 from .tables import print_table
 
 
+@with_compile_flags(but=("context", "profile"))
 def bench(
-    call: typer.Context,
+    options: CompileOptions,
     model: flags.ModelPath = None,
     hub_name: flags.HubName = None,
     offline: flags.Offline = False,
@@ -32,17 +34,12 @@ def bench(
     style: Annotated[Literal["md", "json"], Option("-o", "--output", case_sensitive=False)] = "md",
     threads: flags.Threads = None,
     device: flags.Device = None,
-    cache_type_k: flags.CacheTypeK = None,
-    cache_type_v: flags.CacheTypeV = None,
-    target: flags.Target = None,
-    kernels: flags.KernelChoice = None,
     by_op: Annotated[bool, Option("--profile", help="Show where the time goes instead.")] = False,
 ) -> None:
     """Measure prompt and generation speed, as llama-bench does."""
     from .._measure.bench import measure
 
     path = flags.model_path(model, hub_name, offline)
-    options = flags.compile_options(call)
     if not path.is_dir():
         options["context"] = depth + max(prompt, generated, 1)
     bundle = _api.open_bundle(path, options, device)

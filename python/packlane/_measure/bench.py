@@ -33,18 +33,23 @@ def measure(model: Model, prompt: int, generated: int, depth: int, repetitions: 
         raise PacklaneError(f"the test needs a context of {needed} tokens, not {model.context_length}")
     tokens = random.Random(0).choices(range(model.vocabulary_size), k=needed)
 
-    def seconds(start: int, count: int, batch: int) -> float:
+    session = model._session
+
+    def seconds(count: int, batch: int) -> float:
+        if (kept := session.memory.keep_prefix(0, depth)) < depth:
+            session.append(0, tokens[kept:depth])
+        session.memory.mark(0, depth)
         began = time.perf_counter()
-        for position in range(start, start + count, batch):
-            model._forward(tokens[position : min(position + batch, start + count)], position)
+        for position in range(depth, depth + count, batch):
+            session.append(0, tokens[position : min(position + batch, depth + count)])
         return time.perf_counter() - began
 
-    seconds(0, depth, model._batch)
+    model._clear_first_slot()
     speeds = []
-    for n_prompt, n_gen, batch in ((prompt, 0, model._batch), (0, generated, 1)):
+    for n_prompt, n_gen, batch in ((prompt, 0, session.batch_tokens), (0, generated, 1)):
         if count := n_prompt + n_gen:
-            seconds(depth, min(count, batch), batch)
-            samples = [count / seconds(depth, count, batch) for _ in range(repetitions)]
+            seconds(min(count, batch), batch)
+            samples = [count / seconds(count, batch) for _ in range(repetitions)]
             spread = statistics.stdev(samples) if repetitions > 1 else 0.0
             speeds.append(Speed(n_prompt, n_gen, depth, statistics.mean(samples), spread, samples))
     return speeds

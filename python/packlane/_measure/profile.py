@@ -35,14 +35,14 @@ def profile(
     """One decode step, or one batch of up to `tokens`. The slowest op comes first."""
     manifest = bundle.manifest
     function = "decode" if tokens == 1 else "prefill"
-    entry = manifest["entry_points"][function]
+    entry = manifest.entry_points()[function]
     if entry["weight_arguments"]:
         raise PacklaneError(f"{bundle.folder}: cannot be profiled, as its weights are arguments")
-    if device_for(manifest["target"]).kind != "cpu":
+    if device_for(manifest.target).kind != "cpu":
         raise PacklaneError("only a CPU target can be profiled")
     rows = entry["inputs"][0]["shape"][0]
     tokens = min(tokens, rows)
-    span = f"2xi32={position} {tokens}" if bundle.slots == 1 else f"3xi32={position} {tokens} 0"
+    span = f"2xi32={position} {tokens}" if manifest.slots == 1 else f"3xi32={position} {tokens} 0"
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder) / "trace"
         _iree_tool(
@@ -58,10 +58,11 @@ def profile(
     kernels = [row for row in map(json.loads, lines.splitlines()) if row["type"] == "host_dispatch_group"]
 
     times: dict[str, OpTime] = {}
+    kernel_work = manifest.kernel_work
     for kernel in kernels:
-        work = manifest["kernel_work"].get(kernel["key"], {})
+        work = kernel_work.get(kernel["key"])
         plain = _OPS_WITHOUT_WEIGHTS.fullmatch(kernel["key"])
-        op = work.get("description") or (plain[1] if plain else "compiled by IREE")
+        op = work.description if work else plain[1] if plain else "compiled by IREE"
         is_batched = "matmul" in kernel["key"]
         if work and tokens > 1 and not is_batched:
             op += ", last token"
@@ -69,11 +70,13 @@ def profile(
         calls = kernel["count"] / repetitions
         time.calls += calls
         time.seconds += kernel["total_ns"] / repetitions / 1e9
-        time.bytes_read += calls * work.get("weight_bytes", 0)
-        time.operations += calls * 2 * work.get("weight_elements", 0) * (tokens if is_batched else 1)
+        if work:
+            time.bytes_read += calls * work.weight_bytes
+            time.operations += calls * 2 * work.weight_elements * (tokens if is_batched else 1)
     if "attention" in times:
-        share = (position + tokens) / (manifest["context"] * bundle.slots)
-        times["attention"].bytes_read = bundle.cache_bytes * share
+        caches = [state for state in manifest.states if state.capacity]
+        read = (state.bytes * min(1, (position + tokens) / state.capacity) for state in caches)
+        times["attention"].bytes_read = sum(read) / manifest.slots
     return sorted(times.values(), key=lambda time: -time.seconds)
 
 

@@ -3,7 +3,6 @@
 import hashlib
 import tempfile
 from pathlib import Path
-from typing import get_args
 
 import iree.runtime
 
@@ -14,29 +13,15 @@ from .._bundle.options import core_options
 from .._bundle.source import source_of
 from .._errors import PacklaneError
 from .._runtime.devices import device_for
-from .._runtime.embedder import Embedder, Pooling
 from .._runtime.iree_module import Runtime
-from .._runtime.loading import LoadedModule
-from .._runtime.model import Model
+from .._runtime.loading import LoadedModule, load_parts, open_session
 from .._system import progress
 from .._system.mapped import unchanged
 
 
-def _executor_of(bundle: Bundle, threads: int | None) -> _core.Executor:
-    if not bundle.is_embedding_model:
-        return Model(bundle, threads)._executor
-    embedder = Embedder(bundle, threads)
-    return _core.PythonExecutor(
-        lambda tokens, _: embedder._pooled(tokens)[0].reshape(1, -1),
-        embedder.context_length,
-        embedder.context_length,
-        len(get_args(Pooling)) * embedder.width,
-    )
-
-
 def _load_probe(probe: _core.Module, bundle: Bundle, folder: Path, threads: int | None) -> LoadedModule:
     probe.write_text(folder)
-    target, archive = bundle.manifest["target"], bundle.folder / ARCHIVE
+    target, archive = bundle.manifest.target, bundle.folder / ARCHIVE
     if bundle.runtime == "xla":
         from .._xla.runtime import XlaRuntime
 
@@ -51,13 +36,13 @@ def verify(bundle: Bundle, source: Path | None, threads: int | None) -> list[_co
     with unchanged(file), tempfile.TemporaryDirectory() as scratch:
         with progress.step("Checking that all weights are finite"):
             verifier = _core.Verifier(file, core_options(bundle.options))
-        if ARCHIVE in bundle.manifest.get("sampled_parts", ()):
+        if bundle.manifest.parts[ARCHIVE].is_sampled:
             _compare_archive(verifier.probe, bundle, Path(scratch))
-        executor = _executor_of(bundle, threads)
+        module, _ = load_parts(bundle, threads, None)
         with progress.step("Compiling a probe of every op"):
             probe = _load_probe(verifier.probe, bundle, Path(scratch), threads)
         with progress.step("Running each op eagerly"):
-            return verifier.run(probe.call, executor)
+            return verifier.run(_core.PythonModule(probe), open_session(bundle, module))
 
 
 def _compare_archive(probe: _core.Module, bundle: Bundle, folder: Path) -> None:

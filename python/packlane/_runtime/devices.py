@@ -33,9 +33,7 @@ def parse_device(name: str) -> Device:
 
 def device_for(target: str, name: str | None = None) -> Device:
     """The named device, or else the target's own. Raises unless the target's modules run on it here."""
-    # A bundle may be for a CPU that this build has no target for.
-    family = target.partition(":")[0]
-    kind = _core.find_target(family).device if family in _core.target_names() else "cpu"
+    kind = "cpu" if _core.is_unbuilt_cpu_target(target) else _core.find_target(target).device
     device = parse_device(name) if name else Device(kind)
     if device.kind != kind:
         raise PacklaneError(f"target {target} does not run on the device {device.kind}")

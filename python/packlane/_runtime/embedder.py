@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 from .._bundle.bundle import Bundle
 from .._errors import PacklaneError
-from .loading import check_tokens, load_parts, require_finite
+from .loading import check_tokens, load_parts, open_session, require_finite
 
 if TYPE_CHECKING:
     import numpy as np
@@ -21,14 +21,15 @@ class Embedder:
 
     def __init__(self, bundle: Bundle, threads: int | None = None, device: str | None = None) -> None:
         manifest = bundle.manifest
-        self._source = manifest["source"]["path"]
+        self._source = manifest.source_path
         if not bundle.is_embedding_model:
-            raise PacklaneError(f"{self._source}: a {manifest['architecture']} model gives no embeddings")
-        self._runtime, self._tokenizer = load_parts(bundle, threads, device)
-        self.context_length: int = manifest["context"]
-        self.width: int = manifest["entry_points"]["embed"]["outputs"][0]["shape"][1]
-        self._vocabulary_size = bundle.vocabulary_size
-        self._pooling = manifest.get("pooling")
+            raise PacklaneError(f"{self._source}: a {manifest.architecture} model gives no embeddings")
+        self._module, self._tokenizer = load_parts(bundle, threads, device)
+        self._session = open_session(bundle, self._module)
+        self.context_length = manifest.context
+        self.width: int = manifest.entry_points()["embed"]["outputs"][0]["shape"][1]
+        self._vocabulary_size = manifest.vocabulary
+        self._pooling = manifest.pooling
         self._lock = threading.Lock()
 
     def tokenize(self, text: str) -> list[int]:
@@ -51,19 +52,16 @@ class Embedder:
         vectors = np.empty((len(inputs), self.width), np.float32)
         for index, tokens in enumerate(inputs):
             with self._lock:
-                plain, unit = self._pooled(tokens)
+                plain, unit = self._session.embed(tokens)
                 require_finite(plain[row], f"the vector of text {index + 1}")
                 vectors[index] = (unit if normalize else plain)[row]
         return vectors
 
     def _row_of(self, pooling: Pooling | None) -> int:
-        if (pooling := pooling or self._pooling) not in get_args(Pooling):
+        if (chosen := pooling or self._pooling) not in get_args(Pooling):
             choices = ", ".join(get_args(Pooling))
             raise PacklaneError(f"{self._source}: choose the pooling with --pooling: one of {choices}")
-        return get_args(Pooling).index(pooling)
-
-    def _pooled(self, tokens: list[int]) -> "list[NDArray[np.float32]]":
-        return self._runtime.call("embed", [tokens, [0, len(tokens)]])
+        return get_args(Pooling).index(chosen)
 
     def _tokens_of(self, text: str | Sequence[int], number: int, truncate: bool) -> list[int]:
         tokens = self.tokenize(text) if isinstance(text, str) else list(text)

@@ -46,8 +46,8 @@ class HostMemory:
     def send(self, inputs: Sequence[Input]) -> None:
         pass
 
-    def read(self, view: Any) -> NDArray[np.float32]:
-        values: NDArray[np.float32] = view.map().asarray(view.shape, np.dtype(np.float32))
+    def read(self, view: Any, dtype: str) -> NDArray[Any]:
+        values: NDArray[Any] = view.map().asarray(view.shape, np.dtype(ELEMENTS[dtype][0]))
         return values
 
 
@@ -71,11 +71,11 @@ class GpuMemory:
                 self.device.allocator.allocate_buffer_copy(*_ON_HOST, self.device, array), view.get_buffer()
             )
 
-    def read(self, view: Any) -> NDArray[np.float32]:
+    def read(self, view: Any, dtype: str) -> NDArray[Any]:
         # IREE's own DeviceArray imports a NumPy array, which is not aligned enough for Vulkan.
         staged = self.device.allocator.allocate_buffer(*_ON_HOST, view.get_buffer().byte_length())
         self._copy(view.get_buffer(), staged)
-        return np.array(staged.map().asarray(view.shape, np.dtype(np.float32)), np.float32)
+        return np.array(staged.map().asarray(view.shape, np.dtype(ELEMENTS[dtype][0])))
 
     def _copy(self, source: Any, target: Any) -> None:
         copied = self.device.create_semaphore(0)

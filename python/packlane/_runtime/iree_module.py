@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import iree.runtime as iree
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from .._errors import PacklaneError
 from .._system.mapped import MappedPart
 from .devices import Device
-from .iree_memory import ELEMENTS, GpuMemory, HostMemory
+from .iree_memory import ELEMENTS, GpuMemory, HostMemory, Input
 
 # Buffers must not outlive the instance, so it is kept for the whole process.
 _INSTANCE = iree.VmInstance()
@@ -50,33 +49,38 @@ class Runtime:
         entries = dict(self._parameters.items())
         keys = {key for entry in entry_points.values() for key in entry["weight_arguments"]}
         with _explaining_iree_errors(archive):
-            weights = {key: self._weight(entries[key], tensors[key]["layout"]) for key in keys}
-        self._calls = {}
-        for name, entry in entry_points.items():
-            inputs = [self._memory.new_input(spec["shape"], spec["dtype"]) for spec in entry["inputs"]]
-            views = [view for view, _ in inputs] + [weights[key] for key in entry["weight_arguments"]]
-            arguments = iree.VmVariantList(len(views))
-            for view in views:
-                arguments.push_ref(view)
-            self._calls[name] = (program.lookup_function(name), arguments, inputs, entry["outputs"])
+            self._weights = {key: self._weight(entries[key], tensors[key]["layout"]) for key in keys}
+        self._functions = {name: program.lookup_function(name) for name in entry_points}
+        self._entry_points = entry_points
+        self._arguments: dict[str, tuple[Any, list[Input]]] = {}
 
-    def call(self, name: str, inputs: Sequence[ArrayLike]) -> list[NDArray[np.float32]]:
-        """An input may have fewer rows than the function takes. The others are then padding."""
-        function, arguments, buffers, outputs = self._calls[name]
+    def call(self, name: str, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        if name not in self._arguments:
+            self._arguments[name] = self._new_arguments(self._entry_points[name])
+        arguments, buffers = self._arguments[name]
         for (_, array), values in zip(buffers, inputs, strict=True):
-            array[: len(np.asarray(values))] = values
+            array[...] = values
+        outputs = self._entry_points[name]["outputs"]
         results = iree.VmVariantList(len(outputs))
         self._module.require_unchanged()
         with _explaining_iree_errors(self._module.path):
             self._memory.send(buffers)
-            self._context.invoke(function, arguments, results)
+            self._context.invoke(self._functions[name], arguments, results)
             self._archive.require_unchanged()
             views = [results.get_as_object(index, iree.HalBufferView) for index in range(len(results))]
             if [view.shape for view in views] != [spec["shape"] for spec in outputs]:
                 raise PacklaneError(
                     f"{self._module.path}: {name} gives other shapes than the manifest states"
                 )
-            return [self._memory.read(view) for view in views]
+            return [self._memory.read(view, spec["dtype"]) for view, spec in zip(views, outputs, strict=True)]
+
+    def _new_arguments(self, entry: Mapping[str, Any]) -> tuple[Any, list[Input]]:
+        inputs = [self._memory.new_input(spec["shape"], spec["dtype"]) for spec in entry["inputs"]]
+        views = [view for view, _ in inputs] + [self._weights[key] for key in entry["weight_arguments"]]
+        arguments = iree.VmVariantList(len(views))
+        for view in views:
+            arguments.push_ref(view)
+        return arguments, inputs
 
     def _weight(self, entry: Any, layout: Mapping[str, Any]) -> Any:
         _, offset = entry.file_storage

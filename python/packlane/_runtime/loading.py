@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from .. import _core
 from .._bundle.bundle import ARCHIVE, MLIR, Bundle
@@ -14,13 +14,13 @@ from .devices import Device, device_for
 
 if TYPE_CHECKING:
     import numpy as np
-    from numpy.typing import ArrayLike, NDArray
+    from numpy.typing import NDArray
 
 
 class LoadedModule(Protocol):
     """In IREE or in XLA."""
 
-    def call(self, name: str, inputs: "Sequence[ArrayLike]") -> "list[NDArray[np.float32]]": ...
+    def call(self, name: str, inputs: "Sequence[NDArray[Any]]") -> "list[NDArray[Any]]": ...
 
 
 def load_parts(
@@ -40,12 +40,16 @@ def load_parts(
     _core.release_free_memory()
     manifest = bundle.manifest
     module, archive = runnable_module(bundle), bundle.folder / ARCHIVE
-    runtime = Runtime(module, archive, manifest["entry_points"], manifest["tensors"], threads, chosen)
+    runtime = Runtime(module, archive, manifest.entry_points(), manifest.tensors(), threads, chosen)
     if chosen.kind != "cpu":
         from .gpu_check import check_first_use
 
-        check_first_use(bundle, runtime, chosen)
+        check_first_use(bundle, open_session(bundle, runtime), chosen)
     return runtime, tokenizer
+
+
+def open_session(bundle: Bundle, module: LoadedModule) -> _core.Session:
+    return _core.Session(bundle.manifest, _core.PythonModule(module))
 
 
 def check_tokens(tokens: Sequence[int], context: int, vocabulary: int) -> None:
@@ -64,18 +68,18 @@ def require_finite(values: "NDArray[np.float32]", name: str) -> None:
 
 def _device_of(bundle: Bundle, name: str | None) -> Device:
     try:
-        return device_for(bundle.manifest["target"], name)
+        return device_for(bundle.manifest.target, name)
     except PacklaneError as error:
         raise PacklaneError(f"{bundle.folder}: {error}") from error
 
 
 def _check_memory(bundle: Bundle) -> None:
-    cache = bundle.cache_bytes
+    cache, slots = sum(state.bytes for state in bundle.manifest.states), bundle.manifest.slots
     memory = memory_bytes()
     if cache > memory:
-        each = f" in each of {bundle.slots} slots" if bundle.slots > 1 else ""
+        each = f" in each of {slots} slots" if slots > 1 else ""
         raise PacklaneError(
-            f"a context of {bundle.manifest['context']} tokens{each} "
+            f"a context of {bundle.manifest.context} tokens{each} "
             f"needs a KV cache of {cache / 1e9:.1f} GB, "
             f"and this process may use {memory / 1e9:.1f} GB of memory"
         )

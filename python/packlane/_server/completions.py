@@ -1,6 +1,7 @@
 """The routes of a model that generates text."""
 
 import asyncio
+import secrets
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,22 +11,19 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from .. import _core
 from .._errors import PacklaneError
+from .._runtime.job import Deliver, Job, Piece
 from .._runtime.loading import check_tokens
 from .._runtime.model import Model
-from .._runtime.sampling import core_sampling
-from .._text.conversation import Prompt, chat_prompt
+from .._text.conversation import Prompt
 from .._text.tokenizer import TextTooLong
 from .call import Call
-from .engine import Engine
+from .engine_thread import EngineThread
 from .errors import ApiError, model_failure
-from .grammars import Grammars
-from .job import Job, Piece
+from .grammars import Grammars, token_masks
 from .parameters import ChatCompletion, Completion, Generation
 from .replies import ChatReplies, Replies, TextReplies, event, usage_of
 
 MAX_LOGPROBS = 4_000_000
-
-_Deliver = Callable[[Piece | Exception], None]
 
 
 @dataclass(frozen=True)
@@ -45,8 +43,8 @@ class Completions:
         self._tokenizer = model._tokenizer.result()
         self._controls = {added.content: token for token, added in self._tokenizer.controls.items()}
         self._grammars = Grammars(self._tokenizer, model.vocabulary_size)
-        self._engine = Engine(model._slots, model._batch)
-        self.slots = model._slots.count
+        self._engine = EngineThread(model._engine)
+        self.slots = model._slots
         self.routes = {"/v1/chat/completions": self._chat, "/v1/completions": self._complete}
 
     @property
@@ -73,9 +71,7 @@ class Completions:
         messages = [message.for_template() for message in request.messages]
         with self._checking("messages"):
             limit = self._model.context_length
-            prompt = self._checked(
-                chat_prompt(self._tokenizer, messages, request.template_variables(), limit)
-            )
+            prompt = self._checked(self._model._chat_prompt(messages, request.template_variables(), limit))
         return self._order(request, [prompt], request.top_logprobs if request.logprobs else None)
 
     def _text_order(self, body: bytes) -> _Order:
@@ -117,26 +113,21 @@ class Completions:
             request, prompts, alternatives, None if schema is None else self._grammars.matcher(schema)
         )
 
-    def _job(self, call: Call, order: _Order, index: int, deliver: _Deliver) -> Job:
-        request, prompt, settings = order.request, order.prompts[index], self._tokenizer.settings
+    def _job(self, call: Call, order: _Order, index: int, deliver: Deliver) -> Job:
+        asked, prompt = order.request, order.prompts[index]
         # A control token prints nothing, so a stop string that spells one stands for the token.
-        named = [self._controls[stop] for stop in request.stops() if stop in self._controls]
-        vocabulary = self._model.vocabulary_size
-        stop_tokens = [token for token in (*settings.stop_tokens, *named) if token < vocabulary]
-        limits = _core.SequenceLimits(self._model.context_length, vocabulary, stop_tokens, request.max_tokens)
-        biases = {int(token): bias for token, bias in request.logit_bias.items()}
-        steering = _core.Steering(biases, request.presence_penalty, request.frequency_penalty)
-        return Job(
-            prompt.tokens,
-            (call.client, request.cache_salt) if request.cache_prompt else object(),
-            _core.Sequence(
-                prompt.tokens, core_sampling(request.sampling(), settings.sampling), limits, steering
-            ),
-            self._tokenizer.reply_text(prompt.tokens, opens_turn=prompt.opens_turn, stops=request.stops()),
-            order.alternatives,
-            order.matcher and order.matcher.deep_copy(),
-            deliver,
+        named = [self._controls[stop] for stop in asked.stops() if stop in self._controls]
+        request = self._model._request(prompt, asked.max_tokens, asked.sampling(), named)
+        biases = {int(token): bias for token, bias in asked.logit_bias.items()}
+        request.adjustments = _core.LogitAdjustments(biases, asked.presence_penalty, asked.frequency_penalty)
+        request.top_logprobs = order.alternatives
+        request.cache_scope = (
+            ascii((call.client, asked.cache_salt)) if asked.cache_prompt else secrets.token_hex()
         )
+        if order.matcher:
+            request.constrain(token_masks(order.matcher))
+        text = self._tokenizer.reply_text(prompt.tokens, opens_turn=prompt.opens_turn, stops=asked.stops())
+        return Job(request, len(prompt.tokens), text, deliver)
 
     async def _respond(self, call: Call, order: _Order, shape: type[Replies]) -> Response:
         replies = shape(self._name, self._tokenizer, order.alternatives is not None)
@@ -162,7 +153,9 @@ class Completions:
 class _Choices:
     """The jobs of one request. Each one that ends starts the next, so that other requests get their turn."""
 
-    def __init__(self, call: Call, engine: Engine, count: int, make: Callable[[int, _Deliver], Job]) -> None:
+    def __init__(
+        self, call: Call, engine: EngineThread, count: int, make: Callable[[int, Deliver], Job]
+    ) -> None:
         self.jobs: list[Job] = []
         self._call, self._engine, self._count, self._make = call, engine, count, make
         self._loop = asyncio.get_running_loop()

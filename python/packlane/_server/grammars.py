@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,21 @@ class Grammars:
             raise schema_error("the model has no stop token")
         wrapper = llguidance.TokenizerWrapper(_Vocabulary(self._tokenizer, self._vocabulary_size))
         return llguidance.LLTokenizer(wrapper, eos_token=stop_tokens)
+
+
+def token_masks(fresh: llguidance.LLMatcher) -> Callable[[int | None], bytes]:
+    """For one reply: gives the tokens that may follow the one just generated, as bits."""
+    matcher = fresh.deep_copy()
+
+    def allowed(previous: int | None) -> bytes:
+        if previous is not None:
+            matcher.consume_token(previous)
+        mask = matcher.compute_bitmask()
+        if matcher.is_error():
+            raise schema_error(matcher.get_error())
+        return mask
+
+    return allowed
 
 
 def _tried_grammar(schema: dict[str, Any]) -> str:

@@ -7,9 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from .._runtime.job import Job, Piece
 from .._text.reply_text import TextToken
 from .._text.tokenizer import Tokenizer
-from .job import Job, Piece
 
 Json = dict[str, Any]
 

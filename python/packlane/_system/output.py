@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .._bundle.manifest import MANIFEST, parts_in
+from .._bundle.bundle import MANIFEST, parts_in
 from .._errors import PacklaneError
 from .files import whole_file
 

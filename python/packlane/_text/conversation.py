@@ -1,9 +1,11 @@
 """From messages to the ids of a prompt, through the model's chat template."""
 
+import operator
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from .._errors import PacklaneError
@@ -19,6 +21,8 @@ class Prompt:
     tokens: list[int]
     opens_turn: bool = False
     """Whether the reply starts a message of the assistant, and does not continue a text."""
+    stable_tokens: int | None = None
+    """How many of the tokens the next turn's prompt will start with, if that is known."""
 
 
 def chat_prompt(
@@ -26,6 +30,8 @@ def chat_prompt(
     messages: Sequence[Mapping[str, Any]],
     variables: Mapping[str, Any] | None = None,
     limit: int | None = None,
+    *,
+    finds_stable_part: bool = False,
 ) -> Prompt:
     """The conversation, and then the opening of the assistant's turn. A last message of its own stays open.
 
@@ -58,18 +64,31 @@ def chat_prompt(
     if is_continued:
         turns[-1] = last | {"content": last["content"] + end}
         given["add_generation_prompt"] = False
-    text = render_chat(template, given | {"messages": _with_system_shown(template, given, turns)})
+    given["messages"] = _with_system_shown(template, given, turns)
+    text = render_chat(template, given)
     if is_continued and end not in text:
         raise PacklaneError(
             "the chat template leaves out the assistant's last message, so it cannot be continued"
         )
     text = text.partition(end)[0]
+    opening = _turn_opening(template, given, text) if finds_stable_part and not is_continued else ""
 
     if settings.add_bos and settings.bos_token not in tokenizer.controls:
         text = text.removeprefix(spellings["bos_token"])
     if disguise.is_used:
-        return Prompt(tokenizer.opened(_encode_disguised(tokenizer, text, disguise, limit)), not is_continued)
-    return Prompt(tokenizer.encode_prompt(text, limit=limit), not is_continued)
+        tokens = tokenizer.opened(_encode_disguised(tokenizer, text, disguise, limit))
+    else:
+        tokens = tokenizer.encode_prompt(text, limit=limit)
+    stable = len(tokens) - len(tokenizer.encode(opening, add_bos=False)) if opening else None
+    return Prompt(tokens, not is_continued, stable)
+
+
+def _turn_opening(template: str, variables: Mapping[str, Any], prompt: str) -> str:
+    """The end of the prompt that invites the reply. The next turn may spell that part differently."""
+    with suppress(TemplateRefusal):
+        history = render_chat(template, {**variables, "add_generation_prompt": False})
+        return prompt[sum(takewhile(bool, map(operator.eq, history, prompt))) :]
+    return ""
 
 
 def _with_system_shown(template: str, variables: Mapping[str, Any], turns: list[Message]) -> list[Message]:

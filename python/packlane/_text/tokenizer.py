@@ -3,7 +3,7 @@
 import functools
 import re
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -149,18 +149,6 @@ class Tokenizer:
         """With BOS first, if the model wants one."""
         opening = self._opening()
         return ids if ids[:1] == opening else opening + ids
-
-    def stream(
-        self, prompt_ids: Sequence[int], ids: Iterable[int], *, opens_turn: bool = False
-    ) -> Iterator[str]:
-        """The text that `ids` add to the prompt, each character as soon as its last byte arrives."""
-        reply = self.reply_text(prompt_ids, opens_turn=opens_turn)
-        for token in ids:
-            reply.add(token)
-            if text := reply.release().text:
-                yield text
-        if text := reply.release(is_last=True).text:
-            yield text
 
     def reply_text(
         self, prompt_ids: Sequence[int], *, opens_turn: bool, stops: Sequence[str] = ()

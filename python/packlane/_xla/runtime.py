@@ -5,11 +5,12 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from .._errors import PacklaneError
 from .._runtime.iree_devices import check_threads
@@ -28,16 +29,11 @@ class XlaRuntime:
             self._program = Program(self._module, archive)
             self._cache = self._program.new_cache()
 
-    def call(self, name: str, inputs: Sequence[ArrayLike]) -> list[NDArray[np.float32]]:
-        """An input may have fewer rows than the function takes. The others are then padding."""
-        padded = []
-        for values, argument in zip(inputs, self._module.functions[name].arguments, strict=False):
-            padded.append(np.zeros(argument.shape, argument.dtype))
-            padded[-1][: len(np.asarray(values))] = values
+    def call(self, name: str, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         with self._explaining_xla_errors():
             if self._module.shards > 1 and jax.process_count() > 1:
-                _check_that_processes_agree(padded)
-            outputs, self._cache = self._program.functions[name](self._program.weights, self._cache, *padded)
+                _check_that_processes_agree(inputs)
+            outputs, self._cache = self._program.functions[name](self._program.weights, self._cache, *inputs)
             results = [np.array(output) for output in outputs]
         self._program._archive.require_unchanged()
         return results

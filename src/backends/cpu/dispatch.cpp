@@ -1,91 +1,121 @@
 #include "backends/cpu/dispatch.h"
 
+#include "backends/kernel_objects.h"
 #include "base/text.h"
 #include "hlo/module_writer.h"
 #include "kernels/abi/objects.h"
 
-namespace packlane {
+namespace packlane::cpu {
+namespace {
 
-Dispatch::Argument Dispatch::define(std::string_view operation, std::string_view type) {
-  Argument value = {text("%", values_++), type};
-  body_ += text("        ", value.name, " = ", operation, "\n");
+/// Asks the device once how many workers it has. Being immutable, the answer can size dispatches
+/// without stopping IREE from recording each function's commands only once.
+constexpr std::string_view kWorkerCountDefinition =
+    R"(  util.global private @packlane.workers : index
+  util.initializer {
+    %first = arith.constant 0 : index
+    %device = hal.devices.get %first : !hal.device
+    %known, %workers = hal.device.query<%device : !hal.device> key("hal.dispatch" :: "concurrency") : i1, index = 1 : index
+    util.global.store %workers, @packlane.workers : index
+    util.return
+  }
+)";
+
+}  // namespace
+
+std::string Dispatch::define(std::string_view operation) {
+  std::string value = text("%", values_++);
+  body_ += text("        ", value, " = ", operation, "\n");
   return value;
 }
 
-Dispatch::Argument Dispatch::number(int64_t value) {
+std::string Dispatch::number(uint64_t value) {
   if (!numbers_.contains(value)) {
-    numbers_.emplace(value, define(text("arith.constant ", value, " : index")));
+    numbers_.emplace(value,
+                     define(text("arith.constant ", static_cast<int64_t>(value), " : index")));
   }
   return numbers_.at(value);
 }
 
-Dispatch::Argument Dispatch::real(double value) {
-  return define(text("arith.constant ", mlir_float(static_cast<float>(value)), " : f32"), "f32");
+Address Dispatch::new_address(std::string value) {
+  addresses_.push_back(std::move(value));
+  return Address(Address::kTag | (addresses_.size() - 1) << Address::kOffsetBits);
 }
 
-Dispatch::Argument Dispatch::address_of(const std::string& binding) {
+std::string Dispatch::word_value(uint64_t word) {
+  if (word < Address::kTag) {
+    return define(text("arith.constant ", static_cast<int64_t>(word), " : i64"));
+  }
+  std::string address = addresses_.at((word - Address::kTag) >> Address::kOffsetBits);
+  if (const uint64_t offset = word % (uint64_t{1} << Address::kOffsetBits); offset > 0) {
+    address = define(text("arith.addi ", address, ", ", number(offset), " : index"));
+  }
+  return define(text("arith.index_castui ", address, " : index to i64"));
+}
+
+Address Dispatch::address_of(const std::string& binding) {
   // IREE may put several tensors in one binding, so the address is a base plus an offset.
-  const Argument view = define(text("stream.binding.subspan ", binding, "[", number(0).name,
-                                    "] : !stream.binding -> memref<1xi8>"));
-  body_ += text("        ", binding, ".view:4 = iree_codegen.extract_strided_metadata ", view.name,
+  const std::string view = define(text("stream.binding.subspan ", binding, "[", number(0),
+                                       "] : !stream.binding -> memref<1xi8>"));
+  body_ += text("        ", binding, ".view:4 = iree_codegen.extract_strided_metadata ", view,
                 " : memref<1xi8> -> memref<i8>, index, index, index\n");
-  const Argument base = define(
+  const std::string base = define(
       text("memref.extract_aligned_pointer_as_index ", binding, ".view#0 : memref<i8> -> index"));
-  return define(text("arith.addi ", base.name, ", ", binding, ".view#1 : index"));
+  return new_address(define(text("arith.addi ", base, ", ", binding, ".view#1 : index")));
 }
 
-Dispatch::Argument Dispatch::read(const std::optional<SsaValue>& tensor) {
+Address Dispatch::read(const std::optional<SsaValue>& tensor) {
   if (!tensor) {
-    return number(0);
+    return {};
   }
   operands_.push_back(*tensor);
   return address_of(text("%in", operands_.size() - 1));
 }
 
-Dispatch::Argument Dispatch::write(const TensorSpec& result) {
+Address Dispatch::write(const TensorSpec& result) {
   results_.push_back(result);
   result_types_.push_back(context_.type_of(result));
   return address_of(text("%out", new_results_++));
 }
 
-Dispatch::Argument Dispatch::update(const SsaValue& tensor) {
+Address Dispatch::update(const SsaValue& tensor) {
   results_.push_back(tensor.spec);
   result_types_.push_back(tensor.name);
   return read(tensor);
 }
 
-Dispatch::Argument Dispatch::scratch(int64_t bytes) {
+Address Dispatch::scratch(int64_t bytes) {
   const std::string type = text("memref<", bytes, "xi8>");
-  const Argument memory = define("memref.alloca() alignment = 64 : " + type);
-  return define(
-      text("memref.extract_aligned_pointer_as_index ", memory.name, " : ", type, " -> index"));
+  const std::string memory = define("memref.alloca() alignment = 64 : " + type);
+  return new_address(
+      define(text("memref.extract_aligned_pointer_as_index ", memory, " : ", type, " -> index")));
 }
 
-Dispatch::Argument Dispatch::advanced(const Argument& address, int64_t bytes) {
-  return bytes == 0
-             ? address
-             : define(text("arith.addi ", address.name, ", ", number(bytes).name, " : index"));
+kernels::Tokens Dispatch::tokens(int64_t rows, const std::optional<SsaValue>& span) {
+  return {as_size(rows), read(span)};
 }
 
-void Dispatch::call(const std::string& object, const std::string& function,
-                    const std::vector<Argument>& arguments) {
-  std::vector<std::string_view> names;
-  std::vector<std::string_view> types;
-  for (const Argument& argument : arguments) {
-    names.emplace_back(argument.name);
-    types.push_back(argument.type);
+kernels::Sequences Dispatch::sequences(const BatchShape& batch, const SsaValue& span) {
+  return {tokens(batch.rows, span), static_cast<kernels::SpanKind>(batch.kind),
+          as_size(batch.slots)};
+}
+
+void Dispatch::call_function(const std::string& object, const std::string& function,
+                             const std::vector<uint64_t>& words) {
+  const std::string type = text("memref<", words.size(), "xi64>");
+  const std::string memory = define("memref.alloca() alignment = 8 : " + type);
+  for (size_t i = 0; i < words.size(); ++i) {
+    const std::string value = word_value(words[i]);
+    const std::string place = number(i);
+    body_ += text("        memref.store ", value, ", ", memory, "[", place, "] : ", type, "\n");
   }
+  const std::string arguments =
+      define(text("memref.extract_aligned_pointer_as_index ", memory, " : ", type, " -> index"));
   objects_.insert(object);
-  declarations_.insert(text("      func.func private @", function, "(", join(types),
-                            ") attributes {hal.import.static}\n"));
-  body_ +=
-      text("        func.call @", function, "(", join(names), ") : (", join(types), ") -> ()\n");
-}
-
-void Dispatch::call_share(const std::string& object, const std::string& function,
-                          std::vector<Argument> arguments) {
-  arguments.insert(arguments.end(), {{"%group"}, {"%groups"}});
-  call(object, function, arguments);
+  declarations_.insert(text("      func.func private @packlane_", function,
+                            "(index, index, index) attributes {hal.import.static}\n"));
+  body_ += text("        func.call @packlane_", function, "(", arguments,
+                ", %group, %groups) : (index, index, index) -> ()\n");
 }
 
 std::string Dispatch::executable(const std::string& name, int64_t groups_per_worker) {
@@ -94,7 +124,7 @@ std::string Dispatch::executable(const std::string& name, int64_t groups_per_wor
   objects.reserve(objects_.size());
   for (const std::string& object : objects_) {
     objects.push_back(text("#hal.executable.object<{path = ",
-                           mlir_string(context_.module().link_object(object)), "}>"));
+                           mlir_string(link_kernel_object(context_, object, ".o")), "}>"));
   }
   std::vector<std::string> bindings;
   for (size_t i = 0; i < operands_.size() + new_results_; ++i) {
@@ -109,7 +139,8 @@ std::string Dispatch::executable(const std::string& name, int64_t groups_per_wor
               " workgroups(%workers: index) -> (index, index, index) {\n",
               "      %one = arith.constant 1 : index\n", "      %each = arith.constant ",
               groups_per_worker, " : index\n",
-              "      %groups = arith.muli %workers, %each : index\n",
+              "      %shares = arith.muli %workers, %each : index\n",
+              "      %groups = arith.maxui %shares, %one : index\n",
               "      stream.return %groups, %one, %one : index, index, index\n", "    }\n",
               "    builtin.module {\n", join(declarations_, ""), "      func.func @", name, "(",
               join(bindings), ") {\n", "        %group = stream.dispatch.workgroup.id[0] : index\n",
@@ -122,6 +153,9 @@ SsaValues Dispatch::emit(std::string_view stem, int64_t groups_per_worker,
   const std::string name = context_.module().symbol_for(
       executable("", groups_per_worker), text("packlane_", stem),
       [&](const std::string& symbol) { return executable(symbol, groups_per_worker); });
+  // The limit is the power of two above kMaxScratchBytes.
+  context_.module().use_own_kernels(kWorkerCountDefinition,
+                                    "--iree-llvmcpu-stack-allocation-limit=64kib");
   if (work) {
     context_.module().note_work(name, *work);
   }
@@ -137,4 +171,4 @@ SsaValues Dispatch::emit(std::string_view stem, int64_t groups_per_worker,
       results_);
 }
 
-}  // namespace packlane
+}  // namespace packlane::cpu

@@ -8,12 +8,12 @@
 #include <sys/auxv.h>
 #endif
 
-#include "base/text.h"
-#include "kernels/abi/objects.h"
 #include "backends/builtin_targets.h"
+#include "backends/cpu/formats.h"
 #include "backends/cpu/host.h"
 #include "backends/portable.h"
-#include "backends/cpu/tuned_support.h"
+#include "base/text.h"
+#include "kernels/abi/objects.h"
 
 namespace packlane {
 namespace {

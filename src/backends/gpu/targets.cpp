@@ -1,11 +1,12 @@
 #include <charconv>
 
+#include "backends/builtin_targets.h"
+#include "backends/cpu/formats.h"
+#include "backends/gpu/cuda.h"
+#include "backends/portable.h"
 #include "base/text.h"
 #include "kernels/abi/cuda.h"
 #include "kernels/abi/objects.h"
-#include "backends/builtin_targets.h"
-#include "backends/portable.h"
-#include "backends/cpu/tuned_support.h"
 
 namespace packlane {
 namespace {
@@ -111,6 +112,7 @@ Target Target::tuned() const {
   }
   Target target = *this;
   target.tuned_kernels = true;
+  target.backend = &cuda_backend();
   target.feed_order = tuned_feed_order();
   target.instruction_set = cuda::kInstructionSet;
   return target;

@@ -3,7 +3,7 @@
 // IREE passes a dispatch's operands, then its result, then its constants.
 #pragma once
 
-#include "kernels/abi/abi.h"
+#include "kernels/abi/common.h"
 
 namespace packlane::kernels::cuda {
 

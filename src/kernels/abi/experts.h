@@ -1,20 +1,19 @@
-// The calling convention of the kernels for a mixture of experts. kernels/abi/abi.h explains groups and
-// spans.
+// The kernels for a mixture of experts.
 //
 // A choice is one token's use of one expert. Routing sorts the choices by expert, and every later
 // step works on them in that order.
 #pragma once
 
-#include "kernels/abi/abi.h"
+#include "kernels/abi/matmul.h"
 
 namespace packlane::kernels {
 
 inline constexpr size_t kMaxRoutedExperts = 1024;
 
-/// Room for what `packlane_FORMAT_describe` writes.
+/// Room for what DescribeFormat writes.
 inline constexpr size_t kFormatTableBytes = 64;
 
-/// Room for what `packlane_experts_route` writes.
+/// Room for what RouteExperts writes.
 constexpr size_t routes_bytes(size_t choices) {
   return 16 + 32 * choices;
 }
@@ -25,7 +24,7 @@ constexpr size_t expert_products_bytes(size_t choices, size_t rows) {
   return choices * (rows % kTileRows == 0 ? rows : rows + kTileRows - 1) * sizeof(float);
 }
 
-/// Room for what `packlane_experts_prepare` writes. Each expert's choices start a new quad.
+/// Room for what PrepareExperts writes. Each expert's choices start a new quad.
 constexpr size_t prepared_choices_bytes(bool dense, size_t choices, size_t experts,
                                         size_t columns) {
   const size_t chosen = choices < experts ? choices : experts;
@@ -33,32 +32,86 @@ constexpr size_t prepared_choices_bytes(bool dense, size_t choices, size_t exper
 }
 
 /// What the rows of an input belong to. Those of choices are the products of an earlier step.
-enum class ExpertInput : uint8_t { kTokens, kChoices };
+// NOLINTNEXTLINE(performance-enum-size)
+enum class ExpertInput : size_t { kTokens, kChoices };
 
-/// One for each format. Through the `format` that it writes, the rest call that format's kernels.
-using DescribeFormat = void(void* format);
+PACKLANE_BEGIN_ARGUMENTS
 
-/// Only group 0 has work.
-using RouteExperts = void(const float* scores, size_t experts, size_t used, size_t tokens,
-                          const int32_t* span, void* routes, size_t group, size_t groups);
-using PrepareExperts = void(const void* routes, const void* format, const float* x,
-                            const float* norm, float epsilon, size_t input, size_t columns,
-                            void* activations, size_t group, size_t groups);
-/// Combines the products with what `y` holds, and then applies `scales`, if there are any. Shares
-/// depend only on the routes and the rows, so a workgroup can combine two products.
-using MatmulExperts = void(const void* routes, const void* format, const uint8_t* weight,
-                           const float* scales, size_t row_bytes, size_t rows, size_t columns,
-                           size_t combine, float* y, const void* activations, size_t group,
-                           size_t groups);
-/// The two steps above at once, for one token. `activations` is room for one prepared row, and
-/// holds that row already if `x` is null.
-using MatvecExperts = void(const void* routes, const void* format, const uint8_t* weight,
-                           const float* scales, size_t row_bytes, size_t rows, size_t columns,
-                           size_t combine, float* y, void* activations, const float* x,
-                           const float* norm, float epsilon, size_t input, size_t group,
-                           size_t groups);
-/// Adds up each token's products by their shares, into y [tokens, rows].
-using MixExperts = void(const void* routes, const float* products, size_t rows,
-                        const float* residual, float* y, size_t group, size_t groups);
+/// Each format has one. The other kernels call that format's through the table that it writes.
+struct DescribeFormat {
+  static constexpr char kName[] = "describe";
+  void* table;
+};
+
+/// As RoutingOptions in ops/nn/routing.h. Every workgroup does all of the work.
+struct RouteExperts {
+  static constexpr char kName[] = "experts_route";
+  const float* scores;
+  const float* selection_bias;
+  size_t experts;
+  size_t used;
+  size_t is_sigmoid;
+  size_t normalizes;
+  double scale;
+  size_t groups;
+  size_t used_groups;
+  Tokens tokens;
+  void* routes;
+};
+
+struct ExpertRows {
+  NormedRows rows;
+  ExpertInput kind;
+};
+
+struct PrepareExperts {
+  static constexpr char kName[] = "experts_prepare";
+  const void* routes;
+  const void* format;
+  ExpertRows input;
+  void* activations;
+};
+
+/// The product of each choice with `output.rows` rows of its expert. The output's scale and bias
+/// are those of all experts, and its `other` is what `y` holds. Shares depend only on the routes
+/// and the rows, so a workgroup can combine two products.
+struct ExpertProduct {
+  const void* routes;
+  const void* format;
+  const uint8_t* weight;
+  size_t row_bytes;
+  /// The rows that an expert has in the weight and in the bias. If they are more than the output's,
+  /// both are whole tiles.
+  size_t expert_rows;
+  size_t columns;
+  ProductOutput output;
+};
+
+struct MatmulExperts {
+  static constexpr char kName[] = "experts_matmul";
+  ExpertProduct product;
+  const void* activations;
+};
+
+/// Both steps at once, for one token. `activations` is room for one prepared row, and holds that
+/// row already if the input is null.
+struct MatvecExperts {
+  static constexpr char kName[] = "experts_matvec";
+  ExpertProduct product;
+  ExpertRows input;
+  void* activations;
+};
+
+/// Adds up each token's products, times their routing weights, into y [tokens, rows].
+struct MixExperts {
+  static constexpr char kName[] = "experts_mix";
+  const void* routes;
+  const float* products;
+  size_t rows;
+  const float* residual;
+  float* y;
+};
+
+PACKLANE_END_ARGUMENTS
 
 }  // namespace packlane::kernels

@@ -5,20 +5,17 @@
 #pragma once
 
 #include "encoding/turbo_quant_constants.h"
+#include "kernels/abi/attention.h"
 #include "kernels/common.h"
 
 namespace packlane::kernels {
 
 /// What each of the buffers below holds. Together they must fit a worker's stack of 128 KiB.
 inline constexpr size_t kQueryFloats = 4096;
-inline constexpr size_t kBlockFloats = 8192;
-inline constexpr size_t kMaxBlockKeys = 64;
+inline constexpr size_t kBlockFloats = 16 * kMaxHeadSize;
 /// Rows whose sums, two vectors each, fit the registers.
 inline constexpr size_t kRegisterRows = kVectorRegisters * 3 / 8;
 inline constexpr size_t kMaxQueryRows = 60;
-
-/// A decoded key or value may be twice as long as the head.
-inline constexpr size_t kMaxDecodedSize = 2 * kMaxHeadSize;
 
 struct HeadShape {
   HeadShape(size_t decoded_key_size, size_t decoded_value_size)
@@ -212,7 +209,7 @@ class QueryRows {
     }
   }
 
-  /// A key that is stored less an anchor lacks the mean score of the anchor's keys.
+  /// A key from which an anchor was subtracted lacks the mean score of the anchor's keys.
   PACKLANE_INLINE void add_anchor_score(size_t row, size_t first_key, size_t width) {
     static_assert(turbo_quant::kAnchorKeys == kLanes &&
                   turbo_quant::kAnchorPeriod % kMaxBlockKeys == 0);

@@ -13,22 +13,22 @@ namespace packlane::kernels {
 class Cache {
  public:
   /// That of the first KV head.
-  Cache(uint8_t* bytes, CacheKind kind, size_t bits, size_t head_size)
-      : bytes_(bytes),
-        kind_(kind),
-        bits_(bits),
-        size_(head_size),
-        vector_bytes_(HalfCache::vector_bytes(head_size)) {
+  explicit Cache(const StoredCache& stored)
+      : bytes_(const_cast<uint8_t*>(stored.bytes)),
+        kind_(stored.kind),
+        bits_(stored.bits),
+        size_(stored.head_size),
+        vector_bytes_(HalfCache::vector_bytes(size_)) {
     with_codec([this](const auto& codec) { vector_bytes_ = codec.vector_bytes(); });
   }
 
-  [[nodiscard]] Cache of_head(size_t kv_head, size_t context) const {
+  [[nodiscard]] Cache of_head(size_t kv_head, size_t capacity) const {
     Cache head = *this;
-    head.bytes_ += kv_head * context * vector_bytes_;
+    head.bytes_ += kv_head * capacity * vector_bytes_;
     return head;
   }
 
-  [[nodiscard]] uint8_t* bytes() const { return bytes_; }
+  [[nodiscard]] size_t head_size() const { return size_; }
   [[nodiscard]] bool is_quantized() const { return kind_ != CacheKind::kF16; }
   /// The floats of a decoded vector.
   [[nodiscard]] size_t decoded_size() const { return has_residual() ? 2 * size_ : size_; }
@@ -54,9 +54,9 @@ class Cache {
 
   /// The anchor of the period that starts at `first_key`, whose anchor keys have been written.
   __attribute__((noinline)) void find_anchor(size_t first_key,
-                                             float (&anchor)[kMaxDecodedSize]) const {
+                                             float (&anchor)[kMaxHeadSize]) const {
     static_assert(turbo_quant::kAnchorKeys == kLanes);
-    alignas(kCacheLine) float keys[kMaxDecodedSize * kWideLanes];
+    alignas(kCacheLine) float keys[kMaxHeadSize * kWideLanes];
     decode_quantized_keys({first_key, first_key + kLanes}, keys, kWideLanes);
     for (size_t i = 0; i < decoded_size(); ++i) {
       anchor[i] = sum_of_lanes(load<Floats>(keys + i * kWideLanes)) / kLanes;

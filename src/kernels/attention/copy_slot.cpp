@@ -1,20 +1,22 @@
-// The start of one sequence in a KV cache, copied to another slot.
+// One sequence's state, copied to another slot.
+#include "kernels/abi/attention.h"
 #include "kernels/common.h"
 
 namespace packlane::kernels {
 
-PACKLANE_ENTRY_POINT void packlane_copy_slot(uint8_t* cache, const int32_t* places, size_t slots,
-                                             size_t kv_heads, size_t context, size_t vector_bytes,
-                                             size_t group, size_t groups) {
-  const size_t source = clamped(places[0], slots - 1);
-  const size_t destination = clamped(places[1], slots - 1);
-  // Keys are interleaved in tiles, so only whole steps are stretches of bytes.
-  const size_t positions = divide_up(clamped(places[2], context), kContextStep) * kContextStep;
-  const size_t head_bytes = context * vector_bytes;
-  const Range heads = share(source == destination ? 0 : kv_heads, 1, group, groups);
-  for (size_t head = heads.first; head < heads.last; ++head) {
-    __builtin_memcpy(cache + (destination * kv_heads + head) * head_bytes,
-                     cache + (source * kv_heads + head) * head_bytes, positions * vector_bytes);
+PACKLANE_KERNEL(copy_slot, CopySlot) {
+  const size_t source = clamped(call.places[0], call.slots - 1);
+  const size_t destination = clamped(call.places[1], call.slots - 1);
+  // Keys are interleaved in tiles, so only whole steps of positions are contiguous.
+  const size_t positions =
+      divide_up(clamped(call.places[2], INT32_MAX), kContextStep) * kContextStep;
+  const size_t bytes = call.position_bytes == 0
+                           ? call.part_bytes
+                           : smaller(call.part_bytes, positions * call.position_bytes);
+  const Range parts = share(source == destination ? 0 : call.parts, 1, group, groups);
+  for (size_t part = parts.first; part < parts.last; ++part) {
+    __builtin_memcpy(call.state + (destination * call.parts + part) * call.part_bytes,
+                     call.state + (source * call.parts + part) * call.part_bytes, bytes);
   }
 }
 

@@ -15,7 +15,6 @@ constexpr size_t kPanelCostInQuads = 2;
 struct RowWindow {
   RowWindow(const ExpertRun& run, size_t expert_rows)
       : skipped(run.expert * expert_rows % kTileRows),
-        first_row(run.expert * expert_rows - skipped),
         rows(skipped + expert_rows),
         offset(expert_products_bytes(run.first_choice, expert_rows) / sizeof(float)) {}
 
@@ -23,28 +22,30 @@ struct RowWindow {
   [[nodiscard]] size_t offset_of(size_t place) const { return offset + place * rows + skipped; }
 
   size_t skipped;
-  size_t first_row;
   size_t rows;
   /// Of the run's products, [tokens, rows], in floats.
   size_t offset;
 };
 
-struct ExpertInputs {
-  [[nodiscard]] InputRow row(const ExpertRun& run, size_t place) const {
-    const size_t offset = kind == ExpertInput::kTokens ? routes.tokens_of(run)[place] * columns
-                                                       : RowWindow(run, columns).offset_of(place);
-    return {x + offset, norm, epsilon, columns};
-  }
+const Routes& routes_at(const void* routes) {
+  return *static_cast<const Routes*>(routes);
+}
 
-  const Routes& routes;
-  const float* x;
-  const float* norm;
-  float epsilon;
-  ExpertInput kind;
-  size_t columns;
-};
+InputRow input_row(const ExpertRows& input, const Routes& routes, const ExpertRun& run,
+                   size_t place) {
+  const size_t columns = input.rows.columns;
+  return {input.rows, input.kind == ExpertInput::kTokens
+                          ? routes.tokens_of(run)[place] * columns
+                          : RowWindow(run, columns).offset_of(place)};
+}
 
-struct ExpertProduct {
+struct ExpertMultiplier {
+  explicit ExpertMultiplier(const ExpertProduct& call)
+      : product(call),
+        routes(routes_at(call.routes)),
+        format(load<FormatTable>(call.format)),
+        rows(call.output.rows) {}
+
   /// Calls `visit` with each run, and range of its window's rows, in a workgroup's share.
   template <class Visit>
   void for_each_part(size_t group, size_t groups, const Visit& visit) const {
@@ -70,54 +71,48 @@ struct ExpertProduct {
 
   void multiply(const ExpertRun& run, Range part, const void* activations) const {
     const RowWindow window(run, rows);
-    const uint8_t* matrix = weight + window.first_row * row_bytes;
-    float* products = y + window.offset;
-    const Output output = {
-        .other = products, .combine = combine, .y = products, .rows = window.rows};
+    const size_t first_row = run.expert * product.expert_rows - window.skipped;
+    const uint8_t* matrix = product.weight + first_row * product.row_bytes;
+    Output output = {product.output};
+    output.scale = output.scale != nullptr ? output.scale + run.expert : nullptr;
+    output.bias = output.bias != nullptr ? output.bias + first_row : nullptr;
+    output.other = output.y += window.offset;
+    output.rows = window.rows;
     if (run.tokens == 1) {
-      format.matvec(matrix, activations, columns, output, part);
-    } else {
-      for (size_t row = part.first; row < part.last; row += kPanelRows) {
-        format.multiply_panel(matrix, activations, columns, {0, run.tokens}, output, row);
-      }
+      format.matvec(matrix, activations, product.columns, output, part);
+      return;
     }
-    for (size_t place = 0; scales != nullptr && place < run.tokens; ++place) {
-      for (size_t row = part.first; row < part.last; ++row) {
-        products[place * window.rows + row] *= scales[run.expert];
-      }
+    for (size_t row = part.first; row < part.last; row += kPanelRows) {
+      format.multiply_panel(matrix, activations, product.columns, {0, run.tokens}, output, row);
     }
   }
 
+  const ExpertProduct& product;
   const Routes& routes;
   FormatTable format;
-  const uint8_t* weight;
-  const float* scales;
-  size_t row_bytes;
   size_t rows;
-  size_t columns;
-  Combine combine;
-  float* y;
 };
-
-const Routes& routes_at(const void* routes) {
-  return *static_cast<const Routes*>(routes);
-}
 
 /// Where a run's prepared activations start, in bytes.
 size_t prepared_offset(const FormatTable& format, const ExpertRun& run, size_t columns) {
   return prepared_rows_bytes(format.is_dense, run.first_quad * kQuadTokens, columns);
 }
 
-void prepare_quad(const FormatTable& format, const ExpertInputs& inputs, const ExpertRun& run,
-                  size_t quad, void* activations) {
+void prepare_quad(const PrepareExperts& call, const ExpertRun& run, size_t quad) {
+  const auto format = load<FormatTable>(call.format);
+  const size_t columns = call.input.rows.columns;
+  void* activations =
+      static_cast<uint8_t*>(call.activations) + prepared_offset(format, run, columns);
+  const auto row = [&](size_t place) {
+    return input_row(call.input, routes_at(call.routes), run, place);
+  };
   if (run.tokens == 1) {
-    format.prepare_row(inputs.row(run, 0), inputs.columns, activations);
+    format.prepare_row(row(0), columns, activations);
     return;
   }
   // The rest of a last quad repeats the last token, so that the matmul reads no stray bytes.
   for (size_t place = quad * kQuadTokens; place < (quad + 1) * kQuadTokens; ++place) {
-    format.prepare_token(inputs.row(run, smaller(place, run.tokens - 1)), inputs.columns,
-                         activations, place);
+    format.prepare_token(row(smaller(place, run.tokens - 1)), columns, activations, place);
   }
 }
 
@@ -128,95 +123,64 @@ void mix_token(const Routes& routes, size_t token, const float* products, size_t
     const float* values =
         products + RowWindow(routes.begin()[choice.run], rows).offset_of(choice.place_in_run);
     for (size_t row = part.first; row < part.last; ++row) {
-      y[row] = (i == 0 ? 0 : y[row]) + choice.share * values[row];
+      y[row] = (i == 0 ? 0 : y[row]) + choice.routing_weight * values[row];
     }
   }
 }
 
 }  // namespace
 
-PACKLANE_ENTRY_POINT void packlane_experts_route(const float* scores, size_t experts, size_t used,
-                                                 size_t tokens, const int32_t* span, void* routes,
-                                                 size_t group, size_t /*groups*/) {
-  if (group == 0) {
-    new (routes) Routes(scores, experts, used, valid_rows(span, tokens));
-  }
+PACKLANE_KERNEL(experts_route, RouteExperts) {
+  new (call.routes) Routes(call);
 }
 
-PACKLANE_ENTRY_POINT void packlane_experts_prepare(const void* routes, const void* format,
-                                                   const float* x, const float* norm, float epsilon,
-                                                   size_t input, size_t columns, void* activations,
-                                                   size_t group, size_t groups) {
-  const auto table = load<FormatTable>(format);
-  const ExpertInputs inputs = {
-      routes_at(routes), x, norm, epsilon, static_cast<ExpertInput>(input), columns};
-  const Range quads = share(inputs.routes.quads(), 1, group, groups);
-  const ExpertRun* run = inputs.routes.begin();
+PACKLANE_KERNEL(experts_prepare, PrepareExperts) {
+  const Routes& routes = routes_at(call.routes);
+  const Range quads = share(routes.quads(), 1, group, groups);
+  const ExpertRun* run = routes.begin();
   for (size_t quad = quads.first; quad < quads.last; ++quad) {
     while (quad >= run->first_quad + run->quads()) {
       ++run;
     }
-    prepare_quad(table, inputs, *run, quad - run->first_quad,
-                 static_cast<uint8_t*>(activations) + prepared_offset(table, *run, columns));
+    prepare_quad(call, *run, quad - run->first_quad);
   }
 }
 
-PACKLANE_ENTRY_POINT void packlane_experts_matmul(const void* routes, const void* format,
-                                                  const uint8_t* weight, const float* scales,
-                                                  size_t row_bytes, size_t rows, size_t columns,
-                                                  size_t combine, float* y, const void* activations,
-                                                  size_t group, size_t groups) {
-  const ExpertProduct product = {
-      routes_at(routes), load<FormatTable>(format),     weight, scales, row_bytes, rows,
-      columns,           static_cast<Combine>(combine), y};
-  product.for_each_part(group, groups, [&](const ExpertRun& run, Range part) {
-    product.multiply(
-        run, part,
-        static_cast<const uint8_t*>(activations) + prepared_offset(product.format, run, columns));
+PACKLANE_KERNEL(experts_matmul, MatmulExperts) {
+  const ExpertMultiplier multiplier(call.product);
+  multiplier.for_each_part(group, groups, [&](const ExpertRun& run, Range part) {
+    const size_t offset = prepared_offset(multiplier.format, run, call.product.columns);
+    multiplier.multiply(run, part, static_cast<const uint8_t*>(call.activations) + offset);
   });
 }
 
-PACKLANE_ENTRY_POINT void packlane_experts_matvec(const void* routes, const void* format,
-                                                  const uint8_t* weight, const float* scales,
-                                                  size_t row_bytes, size_t rows, size_t columns,
-                                                  size_t combine, float* y, void* activations,
-                                                  const float* x, const float* norm, float epsilon,
-                                                  size_t input, size_t group, size_t groups) {
-  const ExpertProduct product = {
-      routes_at(routes), load<FormatTable>(format),     weight, scales, row_bytes, rows,
-      columns,           static_cast<Combine>(combine), y};
-  const ExpertInputs inputs = {product.routes, x, norm, epsilon, static_cast<ExpertInput>(input),
-                               columns};
-  bool is_prepared = x == nullptr;
-  product.for_each_part(group, groups, [&](const ExpertRun& run, Range part) {
+PACKLANE_KERNEL(experts_matvec, MatvecExperts) {
+  const ExpertMultiplier multiplier(call.product);
+  bool is_prepared = call.input.rows.x == nullptr;
+  multiplier.for_each_part(group, groups, [&](const ExpertRun& run, Range part) {
     if (!is_prepared) {
-      product.format.prepare_row(inputs.row(run, 0), columns, activations);
-      is_prepared = inputs.kind == ExpertInput::kTokens;
+      multiplier.format.prepare_row(input_row(call.input, multiplier.routes, run, 0),
+                                    call.product.columns, call.activations);
+      is_prepared = call.input.kind == ExpertInput::kTokens;
     }
-    product.multiply(run, part, activations);
+    multiplier.multiply(run, part, call.activations);
   });
 }
 
-PACKLANE_ENTRY_POINT void packlane_experts_mix(const void* routes, const float* products,
-                                               size_t rows, const float* residual, float* y,
-                                               size_t group, size_t groups) {
-  const Range own = share(routes_at(routes).tokens() * rows, kPanelRows, group, groups);
+PACKLANE_KERNEL(experts_mix, MixExperts) {
+  const Routes& routes = routes_at(call.routes);
+  const Range own = share(routes.tokens() * call.rows, kPanelRows, group, groups);
   for (size_t first = own.first; first < own.last;) {
-    const size_t token = first / rows;
-    const size_t start = token * rows;
-    const size_t last = smaller(own.last, start + rows);
-    mix_token(routes_at(routes), token, products, rows, {first - start, last - start}, y + start);
-    for (size_t at = first; residual != nullptr && at < last; ++at) {
-      y[at] += residual[at];
+    const size_t token = first / call.rows;
+    const size_t start = token * call.rows;
+    const size_t last = smaller(own.last, start + call.rows);
+    mix_token(routes, token, call.products, call.rows, {first - start, last - start},
+              call.y + start);
+    for (size_t at = first; call.residual != nullptr && at < last; ++at) {
+      call.y[at] += call.residual[at];
     }
     first = last;
   }
 }
-
-static_assert(std::is_same_v<decltype(packlane_experts_route), RouteExperts> &&
-              std::is_same_v<decltype(packlane_experts_prepare), PrepareExperts> &&
-              std::is_same_v<decltype(packlane_experts_matmul), MatmulExperts> &&
-              std::is_same_v<decltype(packlane_experts_matvec), MatvecExperts> &&
-              std::is_same_v<decltype(packlane_experts_mix), MixExperts>);
 
 }  // namespace packlane::kernels

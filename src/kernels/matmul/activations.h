@@ -1,7 +1,8 @@
 // Activations as 8-bit codes, with one scale for each 32.
 #pragma once
 
-#include "kernels/common.h"
+#include "kernels/input_row.h"
+#include "kernels/matmul/output.h"
 #include "kernels/unpack/unpack.h"
 
 namespace packlane::kernels {

@@ -3,7 +3,8 @@
 // In kernels/formats/, a dense `Format` has `Element`, and `Floats widen(const Element*)`.
 #pragma once
 
-#include "kernels/common.h"
+#include "kernels/input_row.h"
+#include "kernels/matmul/output.h"
 
 namespace packlane::kernels {
 

@@ -1,8 +1,9 @@
 // A format's kernels by address, for code that is built once for all formats.
 #pragma once
 
-#include "kernels/common.h"
 #include "kernels/abi/experts.h"
+#include "kernels/input_row.h"
+#include "kernels/matmul/output.h"
 
 namespace packlane::kernels {
 

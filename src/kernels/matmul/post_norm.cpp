@@ -1,16 +1,16 @@
 // The RMS norm after a product. It needs whole rows, which no workgroup of the product has.
-#include "kernels/common.h"
+#include "kernels/input_row.h"
 
 namespace packlane::kernels {
 
-PACKLANE_ENTRY_POINT void packlane_post_norm(const float* x, const float* norm, float epsilon,
-                                             size_t columns, const float* residual, float* y,
-                                             size_t tokens, const int32_t* span, size_t group,
-                                             size_t groups) {
-  const Range range = share(valid_rows(span, tokens), 1, group, groups);
+PACKLANE_KERNEL(post_norm, PostNorm) {
+  const size_t columns = call.input.columns;
+  const float* residual = call.residual;
+  float* y = call.y;
+  const Range range = share(valid_rows(call.tokens), 1, group, groups);
   for (size_t token = range.first; token < range.last; ++token) {
     const size_t start = token * columns;
-    const InputRow row(x + start, norm, epsilon, columns);
+    const InputRow row(call.input, start);
     size_t column = 0;
     for (; column + kLanes <= columns; column += kLanes) {
       const Floats base = residual == nullptr ? Floats{} : load<Floats>(residual + start + column);

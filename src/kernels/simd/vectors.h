@@ -4,12 +4,17 @@
 
 #include <type_traits>
 
-#include "kernels/abi/abi.h"
+#include "kernels/abi/common.h"
 
 #define PACKLANE_INLINE inline __attribute__((always_inline))
 #define PACKLANE_UNROLL _Pragma("GCC unroll 32")
-/// Everything else in a kernel object is hidden.
-#define PACKLANE_ENTRY_POINT extern "C" __attribute__((visibility("protected")))
+/// Starts the C function packlane_PREFIXNAME, where NAME must be the struct's `kName`. Its body
+/// sees `call`, `group` and `groups`. Everything else in a kernel object is hidden.
+#define PACKLANE_PREFIXED_KERNEL(prefix, name, Arguments)                           \
+  static_assert(__builtin_strcmp(Arguments::kName, #name) == 0);                    \
+  extern "C" __attribute__((visibility("protected"))) void packlane_##prefix##name( \
+      const Arguments& call, [[maybe_unused]] size_t group, [[maybe_unused]] size_t groups)
+#define PACKLANE_KERNEL(name, Arguments) PACKLANE_PREFIXED_KERNEL(, name, Arguments)
 
 #ifdef __aarch64__
 #include "kernels/simd/vectors_arm.h"

@@ -1,9 +1,9 @@
 #include "models/blocks/experts.h"
 
-#include <limits>
-
 #include "base/text.h"
+#include "models/blocks/feed_forward.h"
 #include "models/limits.h"
+#include "ops/nn/experts.h"
 #include "packlane/tensor/layers.h"
 
 namespace packlane::models {
@@ -21,27 +21,29 @@ int64_t count_unless_zero(Keys& keys, std::string_view name, int64_t limit, int6
 
 void require_softmax_routing(Keys& keys) {
   keys.require("expert_shared_count", 0, "shared experts are not supported");
-  keys.require("expert_weights_norm", 1, "the shares of the chosen experts must add up to 1");
+  keys.require("expert_weights_norm", 1,
+               "the routing weights of the chosen experts must add up to 1");
   if (const double scale = keys.number("expert_weights_scale", 0); scale != 0 && scale != 1) {
-    keys.refuse("expert_weights_scale", "the shares of the chosen experts must add up to 1");
+    keys.refuse("expert_weights_scale",
+                "the routing weights of the chosen experts must add up to 1");
   }
   keys.require("expert_gating_func", 1, "only 1, the softmax, is supported");
 }
 
 void read_expert_groups(Keys& keys, ExpertSettings& settings) {
-  settings.groups = count_unless_zero(keys, "expert_group_count", kMaxExperts, 1);
-  if (settings.groups == 1) {
+  settings.routing.groups = count_unless_zero(keys, "expert_group_count", kMaxExperts, 1);
+  if (settings.routing.groups == 1) {
     return;
   }
-  const int64_t size = settings.count / settings.groups;
-  if (settings.count % settings.groups != 0 || size < kGroupLeaders) {
+  const int64_t size = settings.count / settings.routing.groups;
+  if (settings.count % settings.routing.groups != 0 || size < kGroupLeaders) {
     keys.refuse("expert_group_count", text("it must divide the ", settings.count,
                                            " experts into groups of at least ", kGroupLeaders));
   }
-  settings.used_groups = keys.count("expert_group_used_count", settings.groups);
-  if (settings.used_groups * size < settings.used) {
+  settings.routing.used_groups = keys.count("expert_group_used_count", settings.routing.groups);
+  if (settings.routing.used_groups * size < settings.routing.used) {
     keys.refuse("expert_group_used_count",
-                text("those groups must hold the ", settings.used, " used experts"));
+                text("those groups must hold the ", settings.routing.used, " used experts"));
   }
 }
 
@@ -62,22 +64,6 @@ ExpertMatrices<Tensor> take_experts(Weights& weights, const std::string& stem, c
           weights.take_if_present(stem + ".scale", {shape[0]})};
 }
 
-ExpertMatrices<Tensor> with_f32_scale(const ExpertMatrices<Tensor>& matrices) {
-  return {matrices.weight,
-          matrices.scale ? std::optional(cast(*matrices.scale, DType::kF32)) : std::nullopt};
-}
-
-/// The scores, with the lowest possible one for each expert outside the best groups.
-Tensor within_best_groups(const Tensor& scores, const ExpertSettings& settings) {
-  const Shape grouped = {scores.size(0), settings.groups, -1};
-  const Tensor chances = reshape(softmax(scores, -1), grouped);
-  const Tensor merits =
-      reduce_sum(select(is_among_largest(chances, kGroupLeaders), chances, 0), {-1});
-  const Tensor is_open = unsqueeze(is_among_largest(merits, settings.used_groups), -1);
-  return reshape(select(is_open, reshape(scores, grouped), std::numeric_limits<float>::lowest()),
-                 scores.shape());
-}
-
 }  // namespace
 
 std::optional<ExpertSettings> read_expert_settings(Keys& keys, int64_t feed_forward_width,
@@ -87,31 +73,31 @@ std::optional<ExpertSettings> read_expert_settings(Keys& keys, int64_t feed_forw
   }
   ExpertSettings settings;
   settings.count = keys.count("expert_count", kMaxExperts);
-  settings.used = keys.count("expert_used_count", settings.count);
+  settings.routing.used = keys.count("expert_used_count", settings.count);
   settings.inner_width = width == ExpertWidth::kWhole
                              ? feed_forward_width
                              : count_unless_zero(keys, "expert_feed_forward_length", kMaxWidth,
-                                                 feed_forward_width / settings.used);
+                                                 feed_forward_width / settings.routing.used);
   read_expert_groups(keys, settings);
   require_softmax_routing(keys);
   return settings;
 }
 
-ExpertFeedForward::ExpertFeedForward(Weights& weights, const std::string& prefix, int64_t width,
-                                     const ExpertSettings& settings)
-    : settings_(settings),
-      router_(take_router(weights, prefix, width, settings)),
-      gate_(take_experts(weights, prefix + "ffn_gate_exps",
-                         {settings.count, settings.inner_width, width})),
-      up_(take_experts(weights, prefix + "ffn_up_exps", gate_.weight.shape())),
-      down_(take_experts(weights, prefix + "ffn_down_exps",
-                         {settings.count, width, settings.inner_width})) {}
-
-Tensor ExpertFeedForward::operator()(const Tensor& x) const {
-  const Tensor scores = linear(x, router_);
-  return mix_experts({x, settings_.groups > 1 ? within_best_groups(scores, settings_) : scores,
-                      with_f32_scale(gate_), with_f32_scale(up_), with_f32_scale(down_),
-                      settings_.used});
+Block ExpertSettings::operator()(Loader& loader, const std::string& prefix) const {
+  Weights& weights = loader.weights;
+  const Tensor router = take_router(weights, prefix, loader.width, *this);
+  const Shape going_up = {count, inner_width, loader.width};
+  const Experts experts = {
+      take_experts(weights, prefix + "ffn_gate_exps", going_up),
+      take_experts(weights, prefix + "ffn_up_exps", going_up),
+      take_experts(weights, prefix + "ffn_down_exps", {count, loader.width, inner_width})};
+  const Block shared = shared_width == 0 ? nullptr
+                                         : FeedForwardSettings{.inner_width = shared_width,
+                                                               .suffix = "_shexp"}(loader, prefix);
+  return [=, routing = routing](const Tensor& x, Pass& pass) {
+    const Tensor chosen = mix_experts(x, route(linear(x, router), std::nullopt, routing), experts);
+    return shared ? chosen + shared(x, pass) : chosen;
+  };
 }
 
 }  // namespace packlane::models

@@ -5,13 +5,14 @@
 #include <numbers>
 #include <vector>
 
+#include "models/layer.h"
 #include "packlane/tensor/ops.h"
 
 namespace packlane::models {
 namespace {
 
-/// The share of each pair's frequency that is divided by the scaling factor.
-std::vector<double> yarn_shares(const RopeSettings& rope, const YarnSettings& yarn) {
+/// The part of each pair's frequency that is divided by the scaling factor.
+std::vector<double> yarn_ramp(const RopeSettings& rope, const YarnSettings& yarn) {
   const auto size = static_cast<double>(rope.rotated_size);
   const auto pair_that_turns = [&](double turns) {
     return size * std::log(rope.original_context / (2 * std::numbers::pi * turns)) /
@@ -21,12 +22,12 @@ std::vector<double> yarn_shares(const RopeSettings& rope, const YarnSettings& ya
   const double slow = pair_that_turns(yarn.beta_slow);
   const double low = std::max(0.0, yarn.truncates ? std::floor(fast) : fast);
   const double high = std::min(size - 1, yarn.truncates ? std::ceil(slow) : slow);
-  std::vector<double> shares(rope.rotated_size / 2);
-  for (size_t pair = 0; pair < shares.size(); ++pair) {
-    shares[pair] =
+  std::vector<double> ramp(rope.rotated_size / 2);
+  for (size_t pair = 0; pair < ramp.size(); ++pair) {
+    ramp[pair] =
         std::clamp((static_cast<double>(pair) - low) / std::max(0.001, high - low), 0.0, 1.0);
   }
-  return shares;
+  return ramp;
 }
 
 double read_scaling_factor(Keys& keys) {
@@ -48,15 +49,15 @@ YarnSettings read_yarn_settings(Keys& keys) {
 
 /// For each pair, radians a position.
 Tensor frequencies_of(const RopeSettings& settings) {
-  const std::vector<double> shares = settings.yarn
-                                         ? yarn_shares(settings, *settings.yarn)
-                                         : std::vector<double>(settings.rotated_size / 2, 1);
+  const std::vector<double> ramp = settings.yarn
+                                       ? yarn_ramp(settings, *settings.yarn)
+                                       : std::vector<double>(settings.rotated_size / 2, 1);
   std::vector<float> frequencies;
-  for (size_t pair = 0; pair < shares.size(); ++pair) {
+  for (size_t pair = 0; pair < ramp.size(); ++pair) {
     const double unscaled =
-        std::pow(settings.base, -static_cast<double>(pair) / static_cast<double>(shares.size()));
+        std::pow(settings.base, -static_cast<double>(pair) / static_cast<double>(ramp.size()));
     frequencies.push_back(
-        static_cast<float>(unscaled * (1 - shares[pair] + shares[pair] / settings.factor)));
+        static_cast<float>(unscaled * (1 - ramp[pair] + ramp[pair] / settings.factor)));
   }
   return {{std::ssize(frequencies)}, frequencies};
 }
@@ -93,11 +94,12 @@ RopeSettings read_rope_settings(Keys& keys, RopePairs pairs, int64_t head_size,
           .attention_factor = keys.number("rope.scaling.attn_factor", 1)};
 }
 
-Rope::Rope(Weights& weights, int64_t rotated_size)
-    : divisors_(weights.take_if_present("rope_freqs.weight", {rotated_size / 2})) {
+Rope::Rope(Weights& weights, const RopeSettings& settings) : settings_(settings) {
+  const Shape pairs = {settings.rotated_size / 2};
+  divisors_ = weights.take_if_present("rope_freqs.weight", pairs);
   if (!divisors_) {
-    short_divisors_ = weights.take_if_present("rope_factors_short.weight", {rotated_size / 2});
-    long_divisors_ = weights.take_if_present("rope_factors_long.weight", {rotated_size / 2});
+    short_divisors_ = weights.take_if_present("rope_factors_short.weight", pairs);
+    long_divisors_ = weights.take_if_present("rope_factors_long.weight", pairs);
   }
 }
 
@@ -114,15 +116,19 @@ Tensor Rope::divided(const Tensor& frequencies, bool is_long) const {
   return slice(both, 0, start, start + frequencies.size(0));
 }
 
-RotaryAngles Rope::angles(const RopeSettings& settings, const Tensor& positions,
-                          int64_t context) const {
-  const Tensor frequencies =
-      divided(frequencies_of(settings), static_cast<double>(context) > settings.original_context);
-  const Tensor radians = unsqueeze(cast(positions, DType::kF32), 1) * frequencies;
-  const double yarn_gain = 1 + 0.1 * std::log(std::max(settings.factor, 1.0));
-  const double magnitude = settings.attention_factor * (settings.yarn ? yarn_gain : 1);
-  const auto scaled = [magnitude](const Tensor& x) { return magnitude == 1 ? x : x * magnitude; };
-  return {scaled(cos(radians)), scaled(sin(radians)), settings.pairs == RopePairs::kHalves};
+const RotaryAngles& Rope::angles(Pass& pass) const {
+  if (pass.angles.contains(settings_)) {
+    return pass.angles.at(settings_);
+  }
+  const bool is_long = static_cast<double>(pass.context) > settings_.original_context;
+  const Tensor frequencies = divided(frequencies_of(settings_), is_long);
+  const Tensor radians = unsqueeze(cast(pass.batch.positions(), DType::kF32), 1) * frequencies;
+  const double yarn_gain = 1 + 0.1 * std::log(std::max(settings_.factor, 1.0));
+  const double magnitude = settings_.attention_factor * (settings_.yarn ? yarn_gain : 1);
+  const RotaryAngles angles = {scaled_by(cos(radians), magnitude),
+                               scaled_by(sin(radians), magnitude),
+                               settings_.pairs == RopePairs::kHalves};
+  return pass.angles.emplace(settings_, angles).first->second;
 }
 
 }  // namespace packlane::models

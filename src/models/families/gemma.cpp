@@ -3,16 +3,15 @@
 
 #include "models/families/families.h"
 #include "models/limits.h"
-#include "packlane/tensor/layers.h"
 
 namespace packlane::models {
 namespace {
 
 /// No key says that the 27B models scale their scores differently. Their depth gives them away.
-TransformerDescription read_gemma(Keys& keys, size_t layers_of_27b) {
-  TransformerDescription model = read_rotary_model(keys, RopePairs::kHalves, 1e-6);
-  model.has_post_norms = true;
-  model.feed_forward.activation = gelu_tanh;
+Description read_gemma(Keys& keys, size_t layers_of_27b) {
+  Description model = read_rotary_model(keys, RopePairs::kHalves, 1e-6);
+  model.add_post_norms();
+  model.feed_forward.activation = Activation::kGeluTanh;
   model.embedding_scale = std::sqrt(static_cast<double>(model.width));
   if (model.layers.size() == layers_of_27b) {
     const int64_t width_per_head = model.width / model.attention.heads;
@@ -44,7 +43,7 @@ bool is_from_ollama(const Keys& keys) {
          keys.has("mm.tokens_per_image") || keys.has("vision.block_count");
 }
 
-void correct_ollama_keys(const Keys& keys, TransformerDescription& model) {
+void correct_ollama_keys(const Keys& keys, Description& model) {
   // It writes Gemma 2's cap, which no Gemma 3 has.
   model.logit_soft_cap = 0;
   // From 4B on, the layers without a window stretch their positions by 8. It may not say so.
@@ -52,27 +51,27 @@ void correct_ollama_keys(const Keys& keys, TransformerDescription& model) {
   const bool is_long =
       layers == 34 || layers == 48 || layers == 62 || model.trained_context >= 131072;
   if (is_long && !keys.has("rope.scaling.factor") && !keys.has("rope.scaling.type")) {
-    model.rope.value().factor = 8;
+    model.attention.rope.value().factor = 8;
   }
 }
 
 }  // namespace
 
-TransformerDescription describe_gemma2(Keys& keys) {
-  TransformerDescription model = read_gemma(keys, 46);
+Description describe_gemma2(Keys& keys) {
+  Description model = read_gemma(keys, 46);
   place_windows(keys, keys.count("attention.sliding_window", kMaxContext, 4096), 2, model.layers);
-  RopeSettings& window_rope = model.window_rope.emplace(model.rope.value());
+  RopeSettings& window_rope = model.window_rope.emplace(model.attention.rope.value());
   window_rope.base = read_rope_base(keys, "rope.freq_base_swa", window_rope.base);
   model.attention.options.soft_cap = keys.number("attn_logit_softcapping", 50);
   model.logit_soft_cap = keys.number("final_logit_softcapping", 30);
   return model;
 }
 
-TransformerDescription describe_gemma3(Keys& keys) {
-  TransformerDescription model = read_gemma(keys, 62);
+Description describe_gemma3(Keys& keys) {
+  Description model = read_gemma(keys, 62);
   place_windows(keys, keys.count_or_zero("attention.sliding_window", kMaxContext, 0), 6,
                 model.layers);
-  RopeSettings& rope = model.rope.value();
+  RopeSettings& rope = model.attention.rope.value();
   rope.base =
       read_rope_base(keys, "rope.freq_base", read_rope_base(keys, "rope.global.freq_base", 1e6));
   RopeSettings& window_rope = model.window_rope.emplace(rope);

@@ -1,13 +1,13 @@
 // GPT-2: layer norms, a table of positions, and no gate.
 #include "models/families/families.h"
-#include "packlane/tensor/layers.h"
 
 namespace packlane::models {
 
-TransformerDescription describe_gpt2(Keys& keys) {
-  TransformerDescription model = read_shared_keys(keys, NormSettings::Kind::kLayer);
-  model.feed_forward.activation = gelu_tanh;
+Description describe_gpt2(Keys& keys) {
+  Description model = read_shared_keys(keys, NormSettings::Kind::kLayer);
+  model.feed_forward.activation = Activation::kGeluTanh;
   model.feed_forward.gate = FeedForwardSettings::Gate::kNone;
+  model.has_position_table = true;
   return model;
 }
 

@@ -23,8 +23,8 @@ void check_deepstack_mapping(Keys& keys, size_t layers) {
 
 }  // namespace
 
-TransformerDescription describe_granite(Keys& keys) {
-  TransformerDescription model = describe_llama(keys);
+Description describe_granite(Keys& keys) {
+  Description model = describe_llama(keys);
   const double logit_divisor = keys.number("logit_scale");
   if (logit_divisor == 0) {
     keys.refuse("logit_scale", "the logits are divided by it");
@@ -34,7 +34,11 @@ TransformerDescription describe_granite(Keys& keys) {
   model.residual_scale = read_multiplier(keys, "residual_scale", 1);
   double& attention_scale = model.attention.options.scale;
   attention_scale = read_multiplier(keys, "attention.scale", attention_scale);
-  model.shared_expert_width = keys.count_or_zero("expert_shared_feed_forward_length", kMaxWidth, 0);
+  const int64_t shared_width =
+      keys.count_or_zero("expert_shared_feed_forward_length", kMaxWidth, 0);
+  if (model.experts) {
+    model.experts->shared_width = shared_width;
+  }
   // In this family the key turns the rope on and off.
   const bool rotates = keys.number("rope.scaling.finetuned", 1) != 0;
   std::ranges::fill(model.layers, LayerDescription{.rotates = rotates});

@@ -5,18 +5,18 @@
 
 namespace packlane::models {
 
-TransformerDescription describe_llama(Keys& keys) {
-  TransformerDescription model = read_rotary_model(keys, RopePairs::kAdjacent);
-  keys.require("rope.dimension_count", static_cast<double>(model.attention.head_size),
-               text("it must equal the head size, ", model.attention.head_size));
+Description describe_llama(Keys& keys) {
+  Description model = read_rotary_model(keys, RopePairs::kAdjacent);
+  keys.require("rope.dimension_count", static_cast<double>(model.attention.key_size),
+               text("it must equal the head size, ", model.attention.key_size));
   model.experts = read_expert_settings(keys, model.feed_forward.inner_width, ExpertWidth::kWhole);
   apply_stated_window(keys, model);
   return model;
 }
 
-TransformerDescription describe_smollm3(Keys& keys) {
+Description describe_smollm3(Keys& keys) {
   constexpr size_t kUnrotatedPeriod = 4;
-  TransformerDescription model = read_rotary_model(keys, RopePairs::kAdjacent);
+  Description model = read_rotary_model(keys, RopePairs::kAdjacent);
   for (size_t layer = 0; layer < model.layers.size(); ++layer) {
     model.layers[layer].rotates = (layer + 1) % kUnrotatedPeriod != 0;
   }

@@ -3,8 +3,8 @@
 
 namespace packlane::models {
 
-TransformerDescription describe_phi3(Keys& keys) {
-  TransformerDescription model = read_rotary_model(keys, RopePairs::kHalves);
+Description describe_phi3(Keys& keys) {
+  Description model = read_rotary_model(keys, RopePairs::kHalves);
   model.feed_forward.gate = FeedForwardSettings::Gate::kInUp;
   // The first files of Phi-3 mini 4k and medium 4k do not state their window.
   const size_t layers = model.layers.size();

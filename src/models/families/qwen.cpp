@@ -3,18 +3,18 @@
 
 namespace packlane::models {
 
-TransformerDescription describe_qwen2(Keys& keys) {
+Description describe_qwen2(Keys& keys) {
   return read_rotary_model(keys, RopePairs::kHalves);
 }
 
-TransformerDescription describe_qwen3(Keys& keys) {
-  TransformerDescription model = describe_qwen2(keys);
+Description describe_qwen3(Keys& keys) {
+  Description model = describe_qwen2(keys);
   model.attention.head_norm_epsilon = model.norm.epsilon;
   return model;
 }
 
-TransformerDescription describe_qwen3moe(Keys& keys) {
-  TransformerDescription model = describe_qwen3(keys);
+Description describe_qwen3moe(Keys& keys) {
+  Description model = describe_qwen3(keys);
   model.experts = read_expert_settings(keys, model.feed_forward.inner_width, ExpertWidth::kOwnKey);
   return model;
 }

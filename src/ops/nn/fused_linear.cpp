@@ -1,12 +1,10 @@
 #include "ops/nn/fused_linear.h"
 
-#include <algorithm>
-#include <numeric>
-
+#include "ops/nn/heads.h"
+#include "ops/packed/packed_product.h"
 #include "packlane/tensor/layers.h"
 #include "tensor/arrays.h"
 #include "tensor/builtin_ops.h"
-#include "ops/nn/decoder_ops.h"
 
 namespace packlane {
 namespace {
@@ -44,8 +42,8 @@ Tensors decompose_linear(const Tensors& operands, const Attributes& attributes) 
   const auto linear = LinearOperands<Tensor>::parse(operands, attributes);
   Tensors results = products_of(linear);
   Tensor& y = results[0];
-  if (linear.gelu) {
-    y = gelu_tanh(y);
+  if (linear.activation) {
+    y = activate(*linear.activation, y);
   }
   if (linear.post_norm) {
     y = rms_norm(y, *linear.post_norm, linear.post_epsilon);
@@ -59,36 +57,32 @@ Tensors decompose_linear(const Tensors& operands, const Attributes& attributes) 
 Tensors decompose_gated_linear(const Tensors& operands, const Attributes& attributes) {
   const auto linear = LinearOperands<Tensor>::parse(operands, attributes);
   const Tensors products = products_of(linear);
-  return {(linear.gelu ? gelu_tanh(products[0]) : silu(products[0])) * products[1]};
+  return {gated(linear.activation.value_or(Activation::kSilu), products[0], products[1])};
 }
 
-bool is_linear_weight(const TensorSpecs& operands, const Attributes& attributes, size_t operand) {
-  std::vector<size_t> places(operands.size());
-  std::iota(places.begin(), places.end(), 0);
-  return std::ranges::count(LinearOperands<size_t>::parse(places, attributes).weights, operand) > 0;
+constexpr Op linear_op(Op op) {
+  op.reads_packed = [](const TensorSpecs&, const Attributes& attributes, size_t operand) {
+    return has_role(attributes, operand, {"weight"});
+  };
+  op.is_row_wise = rows_of_first;
+  op.skips_padding = true;
+  op.is_product = true;
+  op.scratch_bytes = portable_product_bytes;
+  return op;
 }
 
 }  // namespace
 
-const Op kLinearOp = {
-    .name = "linear",
-    .infer = infer_linear,
-    .decompose = decompose_linear,
-    .reads_packed = is_linear_weight,
-};
+const Op kLinearOp =
+    linear_op({.name = "linear", .infer = infer_linear, .decompose = decompose_linear});
 
-const Op kGatedLinearOp = {
+const Op kGatedLinearOp = linear_op({
     .name = "gated_linear",
     .infer =
         [](const TensorSpecs& operands, const Attributes& attributes) {
           return TensorSpecs{infer_linear(operands, attributes)[0]};
         },
     .decompose = decompose_gated_linear,
-    .reads_packed = is_linear_weight,
-};
-
-bool is_fused_linear(const Op* op) {
-  return op == &kLinearOp || op == &kGatedLinearOp;
-}
+});
 
 }  // namespace packlane

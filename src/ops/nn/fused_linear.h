@@ -4,18 +4,19 @@
 #include <optional>
 #include <vector>
 
-#include "packlane/tensor/op.h"
+#include "ops/nn/activation.h"
+#include "tensor/named_operands.h"
 
 namespace packlane {
 
-/// Whether the op is `linear` or `gated_linear`.
-bool is_fused_linear(const Op* op);
+extern const Op kLinearOp;
+extern const Op kGatedLinearOp;
 
 /// The operands of `linear` and `gated_linear` by role, as tensors, specs or graph values.
 ///
 /// With n = norm(x), product i is n * transpose(weights[i]) * scales[i] + biases[i]. `linear` gives
-/// each product, and `gated_linear` silu(first) * second. With a span, only the first span[1] rows
-/// of the results are defined.
+/// each product, and `gated_linear` activation(first) * second. With a span, only the first span[1]
+/// rows of the results are defined.
 template <class T>
 struct LinearOperands {
   T x;
@@ -29,44 +30,36 @@ struct LinearOperands {
   double epsilon = 0;
   /// If not empty, the product of the one weight is split into products of these widths.
   std::vector<int64_t> parts = {};
-  /// Whether `gelu_tanh` takes the place of SiLU, or is applied to the one product of a `linear`.
-  bool gelu = false;
+  /// It takes the place of SiLU in a gate, or is applied to the one product of a `linear`.
+  std::optional<Activation> activation = {};
   /// The one product of a `linear` goes through this RMS norm, and is then added to the residual.
   std::optional<T> post_norm = {};
   double post_epsilon = 0;
   std::optional<T> residual = {};
   std::optional<T> span = {};
 
-  /// The attribute "operands" names the role of each operand. Scales and biases follow their
-  /// weight.
+  /// Scales and biases follow their weight.
   static LinearOperands parse(const std::vector<T>& operands, const Attributes& attributes) {
-    LinearOperands parsed = {operands[0]};
-    std::string_view roles = attributes.word("operands");
-    for (size_t i = 1; i < operands.size(); ++i) {
-      roles.remove_prefix(roles.find(',') + 1);
-      const std::string_view role = roles.substr(0, roles.find(','));
-      if (role == "weight") {
+    const NamedOperands<T> call(operands, attributes);
+    LinearOperands parsed = {.x = call["x"],
+                             .norm = call.find("norm"),
+                             .norm_bias = call.find("norm_bias"),
+                             .epsilon = attributes.number("epsilon", 0),
+                             .activation = stated_activation(attributes),
+                             .post_norm = call.find("post_norm"),
+                             .post_epsilon = attributes.number("post_epsilon", 0),
+                             .residual = call.find("residual"),
+                             .span = call.find("span")};
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (const std::string& role = call.roles()[i]; role == "weight") {
         parsed.add_weight(operands[i]);
-      } else if (role == "scale") {
-        parsed.scales.back() = operands[i];
-      } else if (role == "bias") {
-        parsed.biases.back() = operands[i];
-      } else if (role == "norm") {
-        parsed.norm = operands[i];
-        parsed.epsilon = attributes.number("epsilon");
-      } else if (role == "norm_bias") {
-        parsed.norm_bias = operands[i];
-      } else if (role == "post_norm") {
-        parsed.post_norm = operands[i];
-        parsed.post_epsilon = attributes.number("post_epsilon");
-      } else {
-        (role == "residual" ? parsed.residual : parsed.span) = operands[i];
+      } else if (role == "scale" || role == "bias") {
+        (role == "scale" ? parsed.scales : parsed.biases).back() = operands[i];
       }
     }
     if (attributes.contains("parts")) {
       parsed.parts = attributes.list("parts");
     }
-    parsed.gelu = attributes.flag("gelu");
     return parsed;
   }
 
@@ -77,39 +70,26 @@ struct LinearOperands {
     biases.push_back(bias);
   }
 
-  [[nodiscard]] std::pair<std::vector<T>, Attributes> flatten() const {
-    std::vector<T> operands = {x};
-    std::string roles = "x";
-    const auto add = [&](const std::optional<T>& operand, const char* role) {
-      if (operand) {
-        operands.push_back(*operand);
-        roles.append(",").append(role);
-      }
-    };
-    add(norm, "norm");
-    add(norm_bias, "norm_bias");
+  [[nodiscard]] NamedOperands<T> flatten() const {
+    NamedOperands<T> call;
+    call.add("x", x).add("norm", norm).add("norm_bias", norm_bias);
     for (size_t i = 0; i < weights.size(); ++i) {
-      add(weights[i], "weight");
-      add(scales[i], "scale");
-      add(biases[i], "bias");
+      call.add("weight", weights[i]).add("scale", scales[i]).add("bias", biases[i]);
     }
-    add(post_norm, "post_norm");
-    add(residual, "residual");
-    add(span, "span");
-    Attributes attributes = {{"operands", roles}};
+    call.add("post_norm", post_norm).add("residual", residual).add("span", span);
     if (norm) {
-      attributes.emplace("epsilon", epsilon);
+      call.attributes.emplace("epsilon", epsilon);
     }
     if (post_norm) {
-      attributes.emplace("post_epsilon", post_epsilon);
+      call.attributes.emplace("post_epsilon", post_epsilon);
     }
     if (!parts.empty()) {
-      attributes.emplace("parts", parts);
+      call.attributes.emplace("parts", parts);
     }
-    if (gelu) {
-      attributes.emplace("gelu", int64_t{1});
+    if (activation) {
+      state_activation(call.attributes, *activation);
     }
-    return {operands, attributes};
+    return call;
   }
 };
 

@@ -31,19 +31,28 @@ TensorEncoding cache_encoding(std::string_view type, int64_t head_size) {
                                 : TensorEncoding::turbo_quant_polar(bits, head_size);
 }
 
-Tensor span_part(const Tensor& span, int64_t index) {
-  return reshape(slice(span, 0, index, index + 1), {});
+/// x modulo the capacity, for an x that is not negative.
+Tensor wrapped(const Tensor& x, int64_t capacity) {
+  return x - x / static_cast<int>(capacity) * static_cast<int>(capacity);
 }
 
-/// [kv_heads, context, n] with the valid rows of [rows, kv_heads, n] written at their positions.
-Tensor appended(const Tensor& cache, const Tensor& fresh, const Tensor& span) {
+/// [kv_heads, capacity, n] with the valid rows of [rows, kv_heads, n] written at their positions.
+Tensor appended(const Tensor& cache, const Tensor& fresh, const Batch& batch, bool is_ring) {
   const int64_t rows = fresh.size(0);
-  const Tensor position = span_part(span, 0);
+  const Tensor position = is_ring ? wrapped(batch.position(), cache.size(1)) : batch.position();
   if (rows == 1) {
     return dynamic_update(cache, 1, position, cast(transpose(fresh, {1, 0, 2}), cache.dtype()));
   }
+  const Tensor count = batch.count();
+  if (is_ring) {
+    // The batch may wrap around the end, so each place of the ring looks for its row.
+    const int64_t capacity = cache.size(1);
+    const Tensor sources =
+        wrapped(iota(capacity) + static_cast<int>(capacity) - position, capacity);
+    const Tensor moved = cast(transpose(gather(fresh, sources), {1, 0, 2}), cache.dtype());
+    return select(reshape(less(sources, count), {1, capacity, 1}), moved, cache);
+  }
   // Padding may reach past the context. Then the window starts earlier, and keeps what it covers.
-  const Tensor count = span_part(span, 1);
   const Tensor start = minimum(position, static_cast<int>(cache.size(1) - rows));
   const Tensor sources = iota(rows) - (position - start);
   const Tensor is_written = greater_equal(sources, 0);
@@ -106,7 +115,8 @@ Tensor anchors_of(const Tensor& bytes, const CacheCodec& codec) {
   return pad(means, {0, 0, 0}, {1, 0, 0});
 }
 
-/// [positions, kv_heads, head_size]: what the keys at these positions are stored less.
+/// [positions, kv_heads, head_size]: the offset that is subtracted from the keys at these places
+/// before quantizing.
 Tensor offsets_at(const Tensor& anchors, const Tensor& positions) {
   const Tensor periods = positions / kAnchorPeriod;
   const Tensor is_anchor = less(positions & (kAnchorPeriod - 1), kAnchorKeys);
@@ -147,37 +157,59 @@ Tensor from_cache_axes(const Tensor& x, const TensorSpec& cache) {
   return is_quantized_cache(cache) ? turbo_quant::rotate_back(x) : x;
 }
 
-WrittenCache write_values(const Tensor& cache, const Tensor& batch, const Tensor& span) {
-  const Tensor fresh = fresh_vectors(cache, batch);
+Tensor write_values(const Tensor& cache, const Tensor& values, const Batch& batch, bool is_ring) {
+  const Tensor fresh = fresh_vectors(cache, values);
   if (is_quantized_cache(cache.spec())) {
-    const CacheCodec codec(cache.spec());
     const Tensor bytes = vector_bytes(cache);
-    const Tensor written = appended(bytes, codec.encode(fresh), span);
-    return {from_row_bytes(written, cache.spec()), codec.decode(written)};
+    const Tensor encoded = CacheCodec(cache.spec()).encode(fresh);
+    return from_row_bytes(appended(bytes, encoded, batch, is_ring), cache.spec());
   }
   if (cache.spec().is_packed()) {
     fail("a cache of ", to_string(cache.spec()), " needs a tuned kernel");
   }
-  const Tensor written = appended(cache, fresh, span);
-  return {written, written};
+  return appended(cache, fresh, batch, is_ring);
 }
 
-WrittenCache write_keys(const Tensor& cache, const Tensor& batch, const Tensor& span) {
+Tensor write_keys(const Tensor& cache, const Tensor& keys, const Batch& batch, bool is_ring) {
   if (!is_quantized_cache(cache.spec())) {
-    return write_values(cache, batch, span);
+    return write_values(cache, keys, batch, is_ring);
   }
   const CacheCodec codec(cache.spec());
-  const Tensor fresh = fresh_vectors(cache, batch);
-  const Tensor positions = iota(fresh.size(0)) + span_part(span, 0);
+  const Tensor fresh = fresh_vectors(cache, keys);
+  const Tensor places = is_ring ? wrapped(batch.positions(), cache.size(1)) : batch.positions();
   Tensor bytes = vector_bytes(cache);
   if (fresh.size(0) > 1) {
     // The batch may hold the anchor keys of its own later rows.
-    bytes = appended(bytes, codec.encode(fresh), span);
+    bytes = appended(bytes, codec.encode(fresh), batch, is_ring);
   }
+  const Tensor encoded = codec.encode(fresh - offsets_at(anchors_of(bytes, codec), places));
+  return from_row_bytes(appended(bytes, encoded, batch, is_ring), cache.spec());
+}
+
+Tensor read_values(const Tensor& cache) {
+  return is_quantized_cache(cache.spec()) ? CacheCodec(cache.spec()).decode(vector_bytes(cache))
+                                          : cache;
+}
+
+Tensor read_keys(const Tensor& cache) {
+  if (!is_quantized_cache(cache.spec())) {
+    return cache;
+  }
+  const CacheCodec codec(cache.spec());
+  const Tensor bytes = vector_bytes(cache);
   const Tensor anchors = anchors_of(bytes, codec);
-  bytes = appended(bytes, codec.encode(fresh - offsets_at(anchors, positions)), span);
   const Tensor offsets = transpose(offsets_at(anchors, iota(cache.size(1))), {1, 0, 2});
-  return {from_row_bytes(bytes, cache.spec()), codec.decode(bytes) + offsets};
+  return codec.decode(bytes) + offsets;
+}
+
+int64_t least_ring_capacity(bool has_quantized_keys, int64_t window, int64_t rows) {
+  // The oldest key of a window may need an anchor from the start of its period.
+  return window - 1 + rows + (has_quantized_keys ? kAnchorPeriod - 1 : 0);
+}
+
+Tensor ring_positions(int64_t capacity, const Tensor& last) {
+  const Tensor places = iota(capacity);
+  return last - wrapped(last + static_cast<int>(capacity) - places, capacity);
 }
 
 }  // namespace packlane

@@ -1,12 +1,12 @@
 // How a KV cache is stored, written and read. docs/kv-cache.md has the reasons.
 //
-// A cache is [kv_heads, context, head_size]. A quantized one holds rotated vectors, and most of its
-// keys are stored less an anchor: the mean of a few keys before them.
+// A cache is [kv_heads, capacity, head_size]. A quantized one holds rotated vectors, and an anchor
+// is subtracted from most of its keys before quantizing: the mean of a few keys before them.
 #pragma once
 
 #include <string_view>
 
-#include "packlane/tensor/tensor.h"
+#include "ops/nn/batch.h"
 
 namespace packlane {
 
@@ -19,14 +19,19 @@ bool is_quantized_cache(const TensorSpec& cache);
 Tensor to_cache_axes(const Tensor& x, const TensorSpec& cache);
 Tensor from_cache_axes(const Tensor& x, const TensorSpec& cache);
 
-struct WrittenCache {
-  Tensor cache;
-  /// What it now holds, in its own axes.
-  Tensor vectors;
-};
+/// Both write the valid rows of [rows, kv_heads * head_size] at the positions of one sequence.
+Tensor write_keys(const Tensor& cache, const Tensor& keys, const Batch& batch, bool is_ring);
+Tensor write_values(const Tensor& cache, const Tensor& values, const Batch& batch, bool is_ring);
 
-/// Both write the valid rows of a batch [rows, kv_heads * head_size] at the positions of the span.
-WrittenCache write_keys(const Tensor& cache, const Tensor& batch, const Tensor& span);
-WrittenCache write_values(const Tensor& cache, const Tensor& batch, const Tensor& span);
+/// Both give the vectors that a cache holds, in its own axes.
+Tensor read_keys(const Tensor& cache);
+Tensor read_values(const Tensor& cache);
+
+/// The positions that a ring must hold for a batch to see its windows.
+int64_t least_ring_capacity(bool has_quantized_keys, int64_t window, int64_t rows);
+
+/// i32 [capacity]: the position that each place of a ring holds when `last` is the newest. A place
+/// that has not been written gets a negative one.
+Tensor ring_positions(int64_t capacity, const Tensor& last);
 
 }  // namespace packlane

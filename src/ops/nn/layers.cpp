@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "base/text.h"
+#include "ops/nn/activation.h"
 #include "tensor/arrays.h"
 #include "tensor/builtin_ops.h"
 
@@ -31,26 +32,6 @@ Tensor below_peak(const Tensor& x, int64_t axis) {
 
 }  // namespace
 
-const Op kSiluOp = {
-    .name = "silu",
-    .infer = infer_along_rows,
-    .decompose = [](const Tensors& operands,
-                    const Attributes&) { return Tensors{operands[0] * sigmoid(operands[0])}; },
-};
-
-const Op kGeluTanhOp = {
-    .name = "gelu_tanh",
-    .infer = infer_along_rows,
-    .decompose =
-        [](const Tensors& operands, const Attributes&) {
-          constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-          const Tensor& x = operands[0];
-          const Tensor stretch = 1 + 0.044715 * x * x;
-          const Tensor twice_the_share = 1 + tanh(kScale * x * stretch);
-          return Tensors{x * 0.5 * twice_the_share};
-        },
-};
-
 const Op kRmsNormOp = {
     .name = "rms_norm",
     .infer = infer_along_rows,
@@ -58,6 +39,7 @@ const Op kRmsNormOp = {
         [](const Tensors& operands, const Attributes& attributes) {
           return Tensors{normalised(operands[0], attributes) * operands[1]};
         },
+    .is_row_wise = rows_of_first,
 };
 
 const Op kLayerNormOp = {
@@ -68,6 +50,7 @@ const Op kLayerNormOp = {
           const Tensor centred = operands[0] - reduce_mean(operands[0], {-1}, true);
           return Tensors{normalised(centred, attributes) * operands[1] + operands[2]};
         },
+    .is_row_wise = rows_of_first,
 };
 
 Tensor relu(const Tensor& x) {
@@ -79,7 +62,7 @@ Tensor leaky_relu(const Tensor& x, double slope) {
 }
 
 Tensor silu(const Tensor& x) {
-  return apply_single(kSiluOp, {x});
+  return activate(Activation::kSilu, x);
 }
 
 Tensor gelu(const Tensor& x) {
@@ -87,7 +70,7 @@ Tensor gelu(const Tensor& x) {
 }
 
 Tensor gelu_tanh(const Tensor& x) {
-  return apply_single(kGeluTanhOp, {x});
+  return activate(Activation::kGeluTanh, x);
 }
 
 Tensor softmax(const Tensor& x, int64_t axis) {

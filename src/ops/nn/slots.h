@@ -1,35 +1,27 @@
-// A KV cache that holds several sequences. It is [slots * kv_heads, context, head_size], and a span
-// that is longer than i32 [2] says where in it a batch belongs:
-//
-//   [position, count, slot]                             the rows follow each other in one slot
-//   [0, count, each row's slot, each row's position]    every row goes on with a slot of its own
-//
-// The count keeps its place, so ops that work row by row need not know about slots.
+// States that hold several sequences, one after another along their first axis.
 #pragma once
 
-#include "packlane/tensor/op.h"
-#include "ops/nn/decoder_ops.h"
+#include "ops/nn/batch.h"
 
 namespace packlane {
 
-enum class SpanKind : uint8_t { kPlain, kOneSlot, kSlotForEachRow };
+/// The spec of one slot of a state.
+TensorSpec one_slot_of(TensorSpec state, int64_t slots);
 
-int64_t span_size(SpanKind kind, int64_t rows);
-/// Throws unless it is a span for a batch of that many rows.
-SpanKind span_kind(const TensorSpec& span, int64_t rows);
+/// The stored elements of one slot, [1, n]: bytes if the state is packed. `slot` is an i32 scalar.
+Tensor read_slot(const Tensor& state, int64_t slots, const Tensor& slot);
+/// The state with those of one slot replaced.
+Tensor write_slot(const Tensor& state, int64_t slots, const Tensor& slot, const Tensor& stored);
 
-/// i32 [rows]: the position of each row in its sequence.
-Tensor row_positions(const Tensor& span, int64_t rows);
+/// `places` is i32 [3]: a source slot, a destination slot and a count. If the state is a KV cache
+/// with a row for each position, only that many positions need to be copied.
+Tensor copy_slot(const Tensor& state, const Tensor& places, int64_t slots, bool is_positional);
 
-/// How many slots the caches among the operands of attention have.
-int64_t slot_count(const TensorSpec& keys, const TensorSpec& cache);
+/// The operands are "state" and "places".
+extern const Op kCopySlotOp;
 
-/// `places` is i32 [3]: a source slot, a destination slot and a count. The destination then starts
-/// with that many of the source's positions, and its later ones are undefined.
-KvCache copy_slot(const KvCache& cache, const Tensor& places, int64_t slots);
-
-/// The attention op where its span names slots, in terms of the op on one sequence.
-TensorSpecs infer_slot_attention(const TensorSpecs& operands, const Attributes& attributes);
-Tensors decompose_slot_attention(const Tensors& operands, const Attributes& attributes);
+/// Defines an op on a batch with slots in terms of the same op on one sequence. The operands whose
+/// roles end in "cache" or "state" hold the slots.
+Tensors run_slot_by_slot(const Op& op, const NamedOperands<Tensor>& call);
 
 }  // namespace packlane

@@ -6,9 +6,9 @@
 #include <numeric>
 
 #include "base/arithmetic.h"
+#include "ops/packed/block_formula.h"
 #include "packlane/tensor/ops.h"
 #include "tensor/arrays.h"
-#include "ops/packed/block_formula.h"
 #include "tensor/storage.h"
 
 namespace packlane {
@@ -164,6 +164,20 @@ Tensor packed_product(const Tensor& x, const Tensor& weight, const std::optional
   Shape shape = x.shape();
   shape.back() = weight.size(-2);
   return reshape(slice(rows, 1, 0, shape.back()), shape);
+}
+
+int64_t portable_product_bytes(const TensorSpecs& operands, const Attributes& /*attributes*/) {
+  const int64_t rows = element_count(operands[0].shape) / operands[0].shape.back();
+  int64_t floats = 0;
+  for (const TensorSpec& weight : operands) {
+    if (weight.is_packed() || (weight.rank() == 3 && weight.identity())) {
+      const int64_t out = weight.shape.end()[-2];
+      const int64_t in = weight.shape.back();
+      // A packed product stores x transposed, and its result before that is transposed back.
+      floats += weight.is_packed() && !has_packed_product(weight) ? out * in : rows * (out + in);
+    }
+  }
+  return floats * size_of(DType::kF32);
 }
 
 Tensor materialized(const Tensor& x) {

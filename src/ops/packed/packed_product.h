@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "packlane/tensor/tensor.h"
+#include "packlane/tensor/op.h"
 
 namespace packlane {
 
@@ -15,6 +15,9 @@ bool has_packed_product(const TensorSpec& weight);
 /// [count, out, in] that the i32 scalar `matrix` picks.
 Tensor packed_product(const Tensor& x, const Tensor& weight,
                       const std::optional<Tensor>& matrix = std::nullopt);
+
+/// `Op::scratch_bytes` for an op that multiplies its first operand by each of its matrices.
+int64_t portable_product_bytes(const TensorSpecs& operands, const Attributes& attributes);
 
 /// x itself, which a compiler must store as it is shaped, and not fuse into its readers.
 Tensor materialized(const Tensor& x);

@@ -68,6 +68,7 @@ constexpr Op binary_op(std::string_view name) {
                                ? map_pairs<Function, First>(operands[0], operands[1], results[0])
                                : map_pairs<Function, Second>(operands[0], operands[1], results[0])};
           },
+      .is_row_wise = rows_of_widest,
   };
 }
 
@@ -151,6 +152,7 @@ constexpr Op kSelectOp = {
       return {{broadcast_shapes(operands[0].shape, values.shape), values.dtype}};
     },
     .evaluate = evaluate_select,
+    .is_row_wise = rows_of_widest,
 };
 
 Tensor apply_pair(const Op& op, const Operand& a, const Operand& b) {

@@ -23,6 +23,7 @@ constexpr Op function_op(std::string_view name, Function /*function*/) {
             std::ranges::transform(values, out.begin(), Function{});
             return Tensors{dense_tensor(results[0], std::move(out))};
           },
+      .is_row_wise = any_operand,
   };
 }
 

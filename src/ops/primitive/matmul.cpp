@@ -3,10 +3,10 @@
 #include <array>
 
 #include "base/text.h"
+#include "ops/packed/packed_product.h"
 #include "packlane/tensor/ops.h"
 #include "tensor/arrays.h"
 #include "tensor/builtin_ops.h"
-#include "ops/packed/packed_product.h"
 #include "tensor/storage.h"
 
 namespace packlane {
@@ -112,6 +112,9 @@ const Op kMatmulOp = {
         [](const TensorSpecs& operands, const Attributes& attributes, size_t operand) {
           return operand == 1 && operands[1].rank() == 2 && attributes.flag("transposed");
         },
+    .is_row_wise = rows_of_first,
+    .is_product = true,
+    .scratch_bytes = portable_product_bytes,
 };
 
 Tensor matmul(const Tensor& a, const Tensor& b) {

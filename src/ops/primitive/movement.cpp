@@ -172,6 +172,9 @@ const Op kGatherOp = {
           return operand == 0 && operands[0].rank() == 2 &&
                  operands[0].stored_encoding().divides_rows(operands[0].shape);
         },
+    .is_row_wise = [](const TensorSpecs&, const Attributes&,
+                      size_t operand) { return operand == 1; },
+    .skips_padding = true,
 };
 
 Tensor broadcast_to(const Tensor& x, const Shape& shape) {
@@ -190,7 +193,8 @@ Tensor gather(const Tensor& table, const Tensor& ids) {
   // Only a matrix of floats can be a weight table, and so be worth a composite.
   const bool is_weight_like =
       is_float(table.dtype()) && (table.rank() == 2 || table.dtype() != DType::kF32);
-  return apply_single(is_weight_like ? kGatherOp : kTakeOp, {table, ids});
+  return is_weight_like ? apply_single(kGatherOp, {table, ids}, {{"operands", "table,ids"}})
+                        : apply_single(kTakeOp, {table, ids});
 }
 
 Tensor dynamic_slice(const Tensor& x, int64_t axis, const Tensor& start, int64_t size) {

@@ -71,6 +71,8 @@ const Op kReduceOp = {
       return {{shape, operands[0].dtype}};
     },
     .evaluate = evaluate_reduce,
+    .is_row_wise = [](const TensorSpecs&, const Attributes& attributes,
+                      size_t) { return attributes.list("axes")[0] != 0; },
 };
 
 Tensor reduce_with(const std::string& kind, const Tensor& x, std::vector<int64_t> axes,

@@ -127,6 +127,7 @@ const Op kCastOp = {
       return {{operands[0].shape, dtype_attribute(attributes)}};
     },
     .evaluate = evaluate_cast,
+    .is_row_wise = any_operand,
 };
 
 Tensor full(const Shape& shape, double value, DType dtype) {

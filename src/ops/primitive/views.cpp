@@ -91,6 +91,11 @@ Tensor transpose_dense(const Tensors& operands, const Attributes& attributes,
   return read_box(operands[0], source, result);
 }
 
+bool leaves_rows_alone(const TensorSpecs& /*operands*/, const Attributes& attributes,
+                       size_t /*operand*/) {
+  return attributes.integer("axis") != 0;
+}
+
 struct SliceBounds {
   explicit SliceBounds(const Attributes& attributes)
       : axis(attributes.integer("axis")),
@@ -151,6 +156,7 @@ const Op kSliceOp = {
           return has_movable_blocks(operands[0]) &&
                  (axis < operands[0].rank() - 1 || (start % block == 0 && stop % block == 0));
         },
+    .is_row_wise = leaves_rows_alone,
 };
 
 bool share_encoding(const TensorSpecs& specs) {
@@ -216,6 +222,7 @@ const Op kConcatOp = {
                    return spec.is_packed() && has_movable_blocks(spec);
                  });
         },
+    .is_row_wise = leaves_rows_alone,
 };
 
 }  // namespace
@@ -229,6 +236,11 @@ const Op kReshapeOp = {
         [](const TensorSpecs& operands, const Attributes& attributes, size_t) {
           return has_movable_blocks(operands[0]) &&
                  has_movable_blocks(infer_reshape(operands, attributes)[0]);
+        },
+    .is_row_wise =
+        [](const TensorSpecs& operands, const Attributes& attributes, size_t) {
+          const Shape& shape = attributes.list("shape");
+          return !shape.empty() && operands[0].rank() > 0 && shape[0] == operands[0].shape[0];
         },
 };
 

@@ -144,6 +144,15 @@ TEST(converters_see_the_target_and_the_backend) {
   CHECK_EQ(seen, Names(4, "none none"));
 }
 
+TEST(any_target_can_do_without_globals) {
+  Target target = own_target();
+  CHECK(module_of(sample_graph(), target).text.find("util.") != std::string::npos);
+  target.has_globals = false;
+  const StableHloModule module = module_of(sample_graph(), target);
+  CHECK_EQ(module.text.find("util."), std::string::npos);
+  CHECK_EQ(module.entry_points[0].weight_arguments.size(), module.parameters.size());
+}
+
 TEST(a_module_is_for_one_target) {
   Graph other = sample_graph();
   other.name = "other";

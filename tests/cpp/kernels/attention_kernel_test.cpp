@@ -1,10 +1,10 @@
 // The tuned attention kernel against the eager head norm, rotary and attention ops.
+#include "attention_calls.h"
 #include "base/text.h"
 #include "check.h"
 #include "kernel_calls.h"
 #include "random_tensors.h"
-#include "ops/nn/decoder_ops.h"
-#include "ops/nn/kv_cache.h"
+#include "state/state_spec.h"
 
 namespace packlane::testing {
 namespace {
@@ -21,6 +21,8 @@ struct Heads {
   std::string_view value_type = "f16";
   AttentionOptions options = {.scale = 0.3};
   bool has_norms = false;
+  /// 0 means that of a key.
+  int64_t value_size = 0;
 };
 
 constexpr Heads kSampleHeads[] = {
@@ -48,21 +50,14 @@ constexpr Heads kSampleHeads[] = {
     {2, 1, 64, 32, Pairing::kHalves, "q8_0", "q4_0", {.scale = 0.3, .soft_cap = 3, .window = 9}},
     {2, 1, 32, 16, Pairing::kHalves, "turbo4", "turbo3", {.scale = 0.3, .window = 33}, true},
     {1, 1, 256, 0, Pairing::kHalves, "turbo3_qjl", "turbo2", {.scale = 0.1, .window = 20}},
+    {4, 2, 48, 8, Pairing::kHalves, "f16", "f16", {.scale = 0.3}, false, 32},
+    {2, 1, 32, 8, Pairing::kHalves, "q8_0", "q4_0", {.scale = 0.3}, false, 96},
+    {3, 1, 576, 0, Pairing::kHalves, "f16", "f16", {.scale = 0.05}, false, 512},
 };
 /// More than two of the kernel's blocks of keys, and not a whole number of tiles.
-constexpr int64_t kTokens = 203;
-constexpr int64_t kContext = 208;
+constexpr int64_t kTokens = 299;
+constexpr int64_t kContext = 304;
 constexpr float kEpsilon = 0.25F;
-
-TensorSpec cache_spec(const Heads& heads, std::string_view type) {
-  return kv_cache_spec(type, {heads.kv_heads, kContext, heads.size});
-}
-
-Tensor empty_cache(const TensorSpec& spec) {
-  std::vector<std::byte> zeros(spec.stored_bytes());
-  return Tensor(TensorData(spec.shape, spec.stored_encoding(), SharedBytes::own(std::move(zeros)),
-                           BlockOrder::row_major(), spec.dtype));
-}
 
 /// The inputs of a whole sequence.
 struct Sequence {
@@ -70,13 +65,18 @@ struct Sequence {
       : heads(layout),
         queries(random.floats({kTokens, heads.heads * heads.size}, -2, 2)),
         keys(random.floats({kTokens, heads.kv_heads * heads.size}, -1, 3)),
-        values(random.floats(keys.shape())),
+        values(random.floats({kTokens, heads.kv_heads * value_size()})),
         cosines(random.floats({kTokens, std::max<int64_t>(1, heads.rotary_pairs)})),
         sines(random.floats(cosines.shape())),
         query_norm(random.floats({heads.size}, 0.5F, 2)),
         key_norm(random.floats({heads.size}, 0.5F, 2)),
-        key_spec(cache_spec(heads, heads.key_type)),
-        value_spec(cache_spec(heads, heads.value_type)) {}
+        key_spec(kv_cache_spec(heads.key_type, {heads.kv_heads, kContext, heads.size})),
+        value_spec(kv_cache_spec(heads.value_type, {heads.kv_heads, kContext, value_size()})) {}
+
+  [[nodiscard]] int64_t value_size() const {
+    return heads.value_size > 0 ? heads.value_size : heads.size;
+  }
+  [[nodiscard]] int64_t output_width() const { return heads.heads * value_size(); }
 
   [[nodiscard]] std::vector<float> reference() const {
     const auto prepared = [this](const Tensor& plain, const Tensor& norm) {
@@ -84,7 +84,7 @@ struct Sequence {
       const RotaryAngles angles = {cosines, sines, heads.pairing == Pairing::kHalves};
       return heads.rotary_pairs == 0 ? x : rotary(x, angles, heads.size);
     };
-    KvCache cache = {empty_cache(key_spec), empty_cache(value_spec)};
+    KvCache cache = {empty_state(key_spec), empty_state(value_spec)};
     const Tensor span({2}, std::vector<int32_t>{0, kTokens});
     return attention(prepared(queries, query_norm), prepared(keys, key_norm), values, cache, span,
                      heads.options)
@@ -112,36 +112,53 @@ struct Rows {
   const float* sines;
 };
 
-/// `last` is what follows the arguments that both kernels take.
-template <class Kernel, class... Last>
-void call_kernel(Kernel* kernel, const Sequence& sequence, const Rows& rows, uint16_t* key_cache,
-                 uint16_t* value_cache, const int32_t* span, float* y, Last... last) {
-  const auto kind_of = [](const TensorSpec& cache) {
-    return static_cast<size_t>(cache_kind_of(cache).value_or(kernels::CacheKind::kF16));
+/// For one sequence, and without the caches' bytes and the output.
+kernels::Attention arguments_for(const Sequence& sequence, const Rows& rows, const int32_t* span) {
+  const auto stored = [](const TensorSpec& cache) {
+    return kernels::StoredCache{nullptr, cache_kind_of(cache).value(),
+                                static_cast<size_t>(cache.stored_encoding().bits()),
+                                static_cast<size_t>(cache.shape[2])};
   };
   const Heads& heads = sequence.heads;
-  const auto norm_at = [&heads](const Tensor& norm) {
-    return heads.has_norms ? floats_at(norm) : nullptr;
-  };
-  const AttentionOptions& options = heads.options;
-  kernel(rows.queries, rows.keys, rows.values, norm_at(sequence.query_norm),
-         norm_at(sequence.key_norm), rows.cosines, rows.sines,
-         reinterpret_cast<uint8_t*>(key_cache), reinterpret_cast<uint8_t*>(value_cache), span, y,
-         rows.count, heads.heads, heads.kv_heads, heads.size, kContext, heads.rotary_pairs,
-         static_cast<size_t>(heads.pairing), kEpsilon, static_cast<float>(options.scale),
-         static_cast<float>(options.soft_cap), options.window, size_t{options.bidirectional},
-         kind_of(sequence.key_spec), sequence.key_spec.stored_encoding().bits(),
-         kind_of(sequence.value_spec), sequence.value_spec.stored_encoding().bits(), last...);
+  return {.queries = rows.queries,
+          .keys = rows.keys,
+          .values = rows.values,
+          .query_norm = heads.has_norms ? floats_at(sequence.query_norm) : nullptr,
+          .key_norm = heads.has_norms ? floats_at(sequence.key_norm) : nullptr,
+          .epsilon = kEpsilon,
+          .cosines = rows.cosines,
+          .sines = rows.sines,
+          .rotary_pairs = static_cast<size_t>(heads.rotary_pairs),
+          .pairing = heads.pairing,
+          .y = nullptr,
+          .key_cache = stored(sequence.key_spec),
+          .value_cache = stored(sequence.value_spec),
+          .capacity = kContext,
+          .is_ring = 0,
+          .batch = {{rows.count, span}, kernels::SpanKind::kSequence, 1},
+          .heads = static_cast<size_t>(heads.heads),
+          .kv_heads = static_cast<size_t>(heads.kv_heads),
+          .scale = heads.options.scale,
+          .soft_cap = heads.options.soft_cap,
+          .window = static_cast<size_t>(heads.options.window),
+          .bidirectional = size_t{heads.options.bidirectional}};
+}
+
+void point_at(kernels::Attention& call, std::vector<uint16_t>& keys, std::vector<uint16_t>& values,
+              float* y) {
+  call.key_cache.bytes = reinterpret_cast<uint8_t*>(keys.data());
+  call.value_cache.bytes = reinterpret_cast<uint8_t*>(values.data());
+  call.y = y;
 }
 
 /// Feeds a sequence to the kernel piece by piece.
 class KernelRun {
  public:
   KernelRun(const KernelLibrary& library, const Sequence& sequence, size_t groups)
-      : y(element_count(sequence.queries.shape()), kUntouched),
+      : y(kTokens * sequence.output_width(), kUntouched),
         key_cache(sequence.key_spec.stored_bytes() / 2, kStale),
         value_cache(sequence.value_spec.stored_bytes() / 2, kStale),
-        kernel_(library.find<kernels::Attention>("attention")),
+        library_(library),
         sequence_(sequence),
         groups_(groups) {}
 
@@ -158,6 +175,8 @@ class KernelRun {
   std::vector<float> y;
   std::vector<uint16_t> key_cache;
   std::vector<uint16_t> value_cache;
+  /// If it is not 0, the start of each cache is used as a ring.
+  size_t ring_capacity = 0;
 
  private:
   void dispatch(int32_t position, int32_t count, size_t rows, bool appends, bool attends) {
@@ -171,13 +190,14 @@ class KernelRun {
                          rows_of(sequence_.cosines),
                          rows_of(sequence_.sines)};
     const int32_t span[] = {position, count};
-    for (size_t group = 0; group < groups_; ++group) {
-      call_kernel(kernel_, sequence_, inputs, key_cache.data(), value_cache.data(), span,
-                  y.data() + position * sequence_.queries.size(1), group, groups_);
-    }
+    kernels::Attention call = arguments_for(sequence_, inputs, span);
+    point_at(call, key_cache, value_cache, y.data() + position * sequence_.output_width());
+    call.is_ring = size_t{ring_capacity > 0};
+    call.capacity = ring_capacity > 0 ? ring_capacity : kContext;
+    library_.run(call, groups_);
   }
 
-  kernels::Attention* kernel_;
+  const KernelLibrary& library_;
   const Sequence& sequence_;
   size_t groups_;
 };
@@ -188,7 +208,7 @@ class SlotRun {
   static constexpr size_t kSlots = 4;
 
   SlotRun(const KernelLibrary& library, const Sequence& sequence)
-      : kernel_(library.find<kernels::SlotAttention>("slot_attention")),
+      : library_(library),
         sequence_(sequence),
         alone_(kSlots, KernelRun(library, sequence, 1)),
         key_cache_(kSlots * alone_[0].key_cache.size(), KernelRun::kStale),
@@ -213,7 +233,7 @@ class SlotRun {
   /// The rows from `count` on are padding.
   void step(int32_t count, const std::vector<int32_t>& slots,
             const std::vector<int32_t>& positions) {
-    const int64_t width = sequence_.queries.size(1);
+    const int64_t width = sequence_.output_width();
     std::vector<float> expected;
     for (int32_t row = 0; row < count; ++row) {
       KernelRun& alone = alone_[slots[row]];
@@ -251,14 +271,15 @@ class SlotRun {
  private:
   void dispatch(const Rows& rows, const std::vector<int32_t>& span, std::vector<float>& y,
                 bool slot_for_each_row) {
-    constexpr size_t kGroups = 3;
-    for (size_t group = 0; group < kGroups; ++group) {
-      call_kernel(kernel_, sequence_, rows, key_cache_.data(), value_cache_.data(), span.data(),
-                  y.data(), kSlots, size_t{slot_for_each_row}, group, kGroups);
-    }
+    kernels::Attention call = arguments_for(sequence_, rows, span.data());
+    point_at(call, key_cache_, value_cache_, y.data());
+    call.batch.kind =
+        slot_for_each_row ? kernels::SpanKind::kAnySlots : kernels::SpanKind::kOneSlot;
+    call.batch.slots = kSlots;
+    library_.run(call, 3);
   }
 
-  kernels::SlotAttention* kernel_;
+  const KernelLibrary& library_;
   const Sequence& sequence_;
   std::vector<KernelRun> alone_;
   std::vector<uint16_t> key_cache_;
@@ -279,7 +300,7 @@ TEST(attention_matches_the_reference) {
   for_each_sequence([](const KernelLibrary& library, const Sequence& sequence) {
     KernelRun run(library, sequence, 1);
     run.batch(0, kTokens, kTokens);
-    const Tensor expected(sequence.queries.shape(), sequence.reference());
+    const Tensor expected({kTokens, sequence.output_width()}, sequence.reference());
     if (!is_quantized_cache(sequence.key_spec) && !is_quantized_cache(sequence.value_spec)) {
       // The last bit of a norm may tip the odd key over to the next f16.
       CHECK_CLOSE(run.y, expected.to_floats(), sequence.heads.has_norms ? 5e-4 : 1e-5);
@@ -301,7 +322,7 @@ TEST(bidirectional_rows_see_what_a_last_causal_row_would) {
     const Tensor y(sequence.queries.shape(), run.y);
 
     const auto eager = [&](const Tensor& queries, const AttentionOptions& options) {
-      KvCache cache = {empty_cache(sequence.key_spec), empty_cache(sequence.value_spec)};
+      KvCache cache = {empty_state(sequence.key_spec), empty_state(sequence.value_spec)};
       const Tensor span({2}, std::vector<int32_t>{0, kCount});
       return attention(queries, sequence.keys, sequence.values, cache, span, options);
     };
@@ -323,7 +344,8 @@ TEST(batches_give_the_same_bits_as_single_tokens) {
     KernelRun batched(library, sequence, 5);
     batched.batch(0, 3, 128);
     batched.batch(3, 128, 128);
-    batched.batch(131, kTokens - 131, 128);
+    batched.batch(131, 128, 128);
+    batched.batch(259, kTokens - 259, 128);
     CHECK_CLOSE(batched.y, stepwise.y, 0);
     CHECK(batched.key_cache == stepwise.key_cache);
     CHECK(batched.value_cache == stepwise.value_cache);
@@ -334,7 +356,7 @@ TEST(padding_rows_reach_neither_the_output_nor_the_caches) {
   for_each_sequence([](const KernelLibrary& library, const Sequence& sequence) {
     KernelRun run(library, sequence, 3);
     run.batch(0, 5, 16);
-    CHECK_EQ(std::ranges::count(run.y, kUntouched), (kTokens - 5) * sequence.queries.size(1));
+    CHECK_EQ(std::ranges::count(run.y, kUntouched), (kTokens - 5) * sequence.output_width());
     for (const auto* cache : {&run.key_cache, &run.value_cache}) {
       const int64_t written = std::ssize(*cache) - std::ranges::count(*cache, KernelRun::kStale);
       CHECK_EQ(written, 5 * std::ssize(*cache) / kContext);
@@ -363,6 +385,29 @@ TEST(a_rewound_sequence_goes_on_like_a_fresh_one) {
   });
 }
 
+TEST(a_ring_gives_the_bits_of_a_whole_cache) {
+  for_each_sequence([](const KernelLibrary& library, const Sequence& sequence) {
+    constexpr int32_t kRows = 20;
+    const Heads& heads = sequence.heads;
+    const StateSpec state = allocate_states(
+        {{"keys", StateRequest::Content::kKeys, {1, heads.size}, heads.options.window}},
+        {kContext, kRows, 1, std::string(heads.key_type)})[0];
+    CHECK_EQ(state.kind == StateKind::kRing, heads.options.window > 0);
+    if (state.kind != StateKind::kRing) {
+      return;
+    }
+    KernelRun whole(library, sequence, 1);
+    whole.batch(0, kTokens, kTokens);
+    KernelRun ring(library, sequence, 3);
+    ring.ring_capacity = state.capacity;
+    for (int32_t position = 0; position < kTokens; position += kRows + 1) {
+      ring.step(position);
+      ring.batch(position + 1, std::min<int32_t>(kRows, kTokens - position - 1), kRows);
+    }
+    CHECK_CLOSE(ring.y, whole.y, 0);
+  });
+}
+
 TEST(each_slot_gives_the_bits_of_its_sequence_alone) {
   for_each_sequence([](const KernelLibrary& library, const Sequence& sequence) {
     SlotRun run(library, sequence);
@@ -372,6 +417,7 @@ TEST(each_slot_gives_the_bits_of_its_sequence_alone) {
     run.step(2, {0, 3, 1, 1}, {8, 136, 5, 5});
     run.step(0, {0, 1, 2, 3}, {9, 1, 0, 137});
     run.step(4, {0, 1, 2, 3}, {9, 1, 0, 137});
+    run.step(4, {3, 3, 0, 3}, {138, 139, 10, 140});
     run.check_caches();
   });
 }

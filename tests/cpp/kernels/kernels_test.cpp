@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "check.h"
 #include "kernel_calls.h"
+#include "ops/nn/activation.h"
 #include "packlane/tensor/layers.h"
 #include "random_tensors.h"
 
@@ -64,15 +65,15 @@ Tensor reference(const Product& product) {
   Tensor y = linear(x, product.weight) * product.scale.value_or(full({}, 1)) +
              product.bias.value_or(full({}, 0));
   if (!product.other) {
-    return product.combine == Combine::kGelu ? gelu_tanh(y) : y;
+    return product.combine == Combine::kActivate ? activate(product.activation, y) : y;
   }
   if (product.combine == Combine::kAdd) {
     return y + *product.other;
   }
-  return y * (product.combine == Combine::kSiluGate ? silu : gelu_tanh)(*product.other);
+  return gated(product.activation, *product.other, y);
 }
 
-void check_product(const FormatKernels& tuned, const Product& product, size_t groups) {
+void check_product(const FormatCalls& tuned, const Product& product, size_t groups) {
   const Tensor expected = reference(product);
   const std::vector<float> stepwise = tuned.run_matvec(product, groups);
   CHECK_CLOSE(stepwise, expected.to_floats(), 2e-5 * (1 + peak_of(expected)));
@@ -80,7 +81,7 @@ void check_product(const FormatKernels& tuned, const Product& product, size_t gr
 }
 
 TEST(products_match_the_reference_on_ragged_shapes) {
-  for_each_tuned_format([](const FormatKernels& tuned) {
+  for_each_tuned_format([](const FormatCalls& tuned) {
     RandomTensors random(1);
     const int64_t many = blocks_to_cover(tuned.format, 1700);
     for (const Sizes& sizes :
@@ -94,14 +95,14 @@ TEST(products_match_the_reference_on_ragged_shapes) {
 }
 
 TEST(norm_scale_bias_and_each_combine_are_applied) {
-  for_each_tuned_format([](const FormatKernels& tuned) {
+  for_each_tuned_format([](const FormatCalls& tuned) {
     RandomTensors random(2);
     for (const Combine combine :
-         {Combine::kNone, Combine::kAdd, Combine::kSiluGate, Combine::kGeluGate, Combine::kGelu}) {
+         {Combine::kNone, Combine::kAdd, Combine::kGate, Combine::kActivate}) {
       const check::Context context(text("combine ", static_cast<int>(combine)));
       Product product = random_product(random, tuned.format, {6, 43, 3, 2});
       product.combine = combine;
-      if (combine != Combine::kNone && combine != Combine::kGelu) {
+      if (combine != Combine::kNone && combine != Combine::kActivate) {
         product.other = random.floats({6, 43}, -6, 6);
         check_product(tuned, product, 2);
       }
@@ -116,7 +117,7 @@ TEST(norm_scale_bias_and_each_combine_are_applied) {
 }
 
 TEST(a_layer_norm_centres_rows_that_are_far_from_zero) {
-  for_each_tuned_format([](const FormatKernels& tuned) {
+  for_each_tuned_format([](const FormatCalls& tuned) {
     RandomTensors random(8);
     Product product = random_product(random, tuned.format, {1, 43, 3, 2});
     const Shape row = {product.x.size(1)};
@@ -138,11 +139,11 @@ TEST(a_post_norm_adds_its_residual_and_leaves_padding_rows_alone) {
     const int32_t span[] = {0, 5};
     for (const auto& residual : {std::optional<Tensor>(), std::optional(random.floats({7, 45}))}) {
       std::vector<float> y(element_count(x.shape()), kUntouched);
-      for (size_t group = 0; group < 3; ++group) {
-        library.find<kernels::PostNorm>("post_norm")(floats_at(x), floats_at(norm), 0.5F, 45,
-                                                     floats_at(residual), y.data(), 7, span, group,
-                                                     3);
-      }
+      library.run(kernels::PostNorm{{floats_at(x), floats_at(norm), nullptr, 0.5, 45},
+                                    floats_at(residual),
+                                    y.data(),
+                                    {7, span}},
+                  3);
       const Tensor whole = rms_norm(x, norm, 0.5) + residual.value_or(full({}, 0));
       CHECK_CLOSE(y, pad(slice(whole, 0, 0, 5), {0, 0}, {2, 0}, kUntouched).to_floats(), 1e-5);
     }
@@ -155,11 +156,10 @@ TEST(a_slot_is_copied_in_whole_steps_and_the_rest_of_the_cache_stays) {
     const Tensor before = RandomTensors(10).floats({3, 5, 48, 2});
     const auto copied = [&](const std::vector<int32_t>& places) {
       std::vector<float> cache = before.to_floats();
-      for (size_t group = 0; group < 2; ++group) {
-        library.find<kernels::CopySlot>("copy_slot")(reinterpret_cast<uint8_t*>(cache.data()),
-                                                     places.data(), 3, 5, 48, 2 * sizeof(float),
-                                                     group, 2);
-      }
+      constexpr size_t kPositionBytes = 2 * sizeof(float);
+      library.run(kernels::CopySlot{reinterpret_cast<uint8_t*>(cache.data()), places.data(), 3, 5,
+                                    48 * kPositionBytes, kPositionBytes},
+                  2);
       return cache;
     };
     const Tensor last = slice(before, 0, 2, 3);
@@ -174,19 +174,20 @@ TEST(a_slot_is_copied_in_whole_steps_and_the_rest_of_the_cache_stays) {
 }
 
 TEST(a_gate_far_from_zero_stays_finite) {
-  for_each_tuned_format([](const FormatKernels& tuned) {
+  for_each_tuned_format([](const FormatCalls& tuned) {
     RandomTensors random(3);
     Product product = random_product(random, tuned.format, {1, 4, 1, 1});
     product.other = Tensor({1, 4}, std::vector<float>{-1000, -90, 90, 1000});
-    for (const Combine gate : {Combine::kSiluGate, Combine::kGeluGate}) {
-      product.combine = gate;
+    for (size_t kind = 0; kind <= static_cast<size_t>(Activation::kClampedSwiglu); ++kind) {
+      product.combine = Combine::kGate;
+      product.activation = static_cast<Activation>(kind);
       check_product(tuned, product, 1);
     }
   });
 }
 
 TEST(activations_are_rounded_to_the_nearest_code) {
-  for_each_tuned_format([](const FormatKernels& tuned) {
+  for_each_tuned_format([](const FormatCalls& tuned) {
     if (tuned.format.encoding.is_per_element()) {
       return;
     }
@@ -243,7 +244,7 @@ Tensor uniform_rows(const Format& format, int64_t columns) {
 }
 
 TEST(extreme_codes_do_not_saturate) {
-  for_each_tuned_format([](const FormatKernels& tuned) {
+  for_each_tuned_format([](const FormatCalls& tuned) {
     if (tuned.format.encoding.is_per_element()) {
       return;
     }
@@ -255,7 +256,7 @@ TEST(extreme_codes_do_not_saturate) {
 }
 
 TEST(zeros_give_zeros_and_a_nan_or_infinity_is_not_hidden) {
-  for_each_tuned_format([](const FormatKernels& tuned) {
+  for_each_tuned_format([](const FormatCalls& tuned) {
     RandomTensors random(5);
     const int64_t columns = columns_for(tuned.format, 2);
     std::vector<float> x(3 * columns);
@@ -271,7 +272,7 @@ TEST(zeros_give_zeros_and_a_nan_or_infinity_is_not_hidden) {
 }
 
 TEST(matmul_leaves_padding_rows_alone) {
-  for_each_tuned_format([](const FormatKernels& tuned) {
+  for_each_tuned_format([](const FormatCalls& tuned) {
     RandomTensors random(6);
     constexpr int64_t kTokens = 12;
     constexpr int64_t kRows = 21;
@@ -288,7 +289,7 @@ TEST(matmul_leaves_padding_rows_alone) {
 }
 
 TEST(gather_decodes_exactly_and_clamps_ids) {
-  for_each_tuned_format([](const FormatKernels& tuned) {
+  for_each_tuned_format([](const FormatCalls& tuned) {
     RandomTensors random(7);
     const Tensor table = random.weight(tuned.format, {21, columns_for(tuned.format, 3)});
     const std::vector<int32_t> ids = {0, 20, 7, 8, -5, 21, 13, 13};

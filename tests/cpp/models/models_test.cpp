@@ -3,6 +3,7 @@
 #include "models/model.h"
 #include "random_tensors.h"
 #include "refusals.h"
+#include "tensor/storage.h"
 
 namespace packlane::testing {
 namespace {
@@ -28,13 +29,13 @@ struct TinyModel {
   Metadata keys;
   std::map<std::string, Tensor> tensors;
 
-  std::unique_ptr<Decoder> load() const {
+  Model load() const {
     ModelSource source = {kPath, &keys};
     for (const auto& entry : tensors) {
       source.tensor_names.push_back(entry.first);
     }
     source.weight = [this](const std::string& name) { return tensors.at(name); };
-    return load_decoder(source);
+    return load_model(source);
   }
 
   TinyModel with(const Metadata& changes) const {
@@ -116,10 +117,11 @@ TinyModel tiny_llama(const Sizes& sizes = {}) {
 
 /// The logits of all of kTokens, run in batches of `rows` with the last one padded.
 Tensor logits_of(const TinyModel& model, int32_t rows = 8) {
-  const std::unique_ptr<Decoder> decoder = model.load();
-  const DecoderShape& shape = decoder->shape();
-  const Tensor empty = full({shape.kv_heads, kContext, shape.head_size}, 0, DType::kF16);
-  std::vector<KvCache> caches(shape.layers, {empty, empty});
+  const Model loaded = model.load();
+  StateValues states;
+  for (const StateSpec& state : allocate_states(loaded.states, {kContext, rows})) {
+    states.emplace(state.name, StateValue{empty_state(state.spec), state.kind});
+  }
   const auto total = static_cast<int32_t>(kTokens.size());
   Tensors parts;
   for (int32_t position = 0; position < total; position += rows) {
@@ -127,8 +129,9 @@ Tensor logits_of(const TinyModel& model, int32_t rows = 8) {
     std::vector<int32_t> batch(rows, 1);
     std::copy_n(kTokens.begin() + position, count, batch.begin());
     const Tensor span({2}, std::vector<int32_t>{position, count});
-    const Tensors hidden = decoder->hidden(Tensor({rows}, batch), span, caches);
-    parts.push_back(slice(decoder->logits(hidden), 0, 0, count));
+    models::Pass pass = {{{rows}, span}, states, kContext};
+    parts.push_back(
+        slice(loaded.finish(loaded.hidden(Tensor({rows}, batch), pass), pass), 0, 0, count));
   }
   return concat(parts, 0);
 }
@@ -141,12 +144,14 @@ void check_refused(const TinyModel& model, const std::string& part) {
   check_refusal([&] { model.load(); }, kPath, part);
 }
 
-TEST(a_decoder_reports_its_shape) {
-  const DecoderShape shape = tiny_llama({.head_size = 10}).load()->shape();
-  CHECK_EQ(shape.architecture, "llama");
-  CHECK_EQ(Shape({shape.layers, shape.width, shape.kv_heads, shape.head_size, shape.vocabulary,
-                  shape.trained_context}),
-           Shape{kLayers, 36, 2, 10, kVocabulary, 64});
+TEST(a_model_reports_its_sizes_and_declares_its_states) {
+  const Model model = tiny_llama({.head_size = 10}).load();
+  CHECK_EQ(model.architecture, "llama");
+  CHECK_EQ(Shape({std::ssize(model.layers), model.vocabulary, model.trained_context}),
+           Shape{kLayers, kVocabulary, 64});
+  CHECK_EQ(model.states.size(), 2 * kLayers);
+  CHECK_EQ(model.states.back().name, "blk.1.value_cache");
+  CHECK_EQ(model.states.back().shape, Shape{2, 10});
 }
 
 TEST(prefill_in_any_batches_equals_stepwise_decode) {
@@ -299,7 +304,6 @@ TEST(a_key_that_is_damaged_or_would_change_the_meaning_is_named) {
       {"llama.feed_forward_length", std::vector<int64_t>{20, 24}, "is an array of 2: it must"},
       {"llama.attention.head_count_kv", int64_t{4}, "is 4: it must divide the 6 heads"},
       {"llama.attention.key_length", int64_t{7}, "is 7: heads must have an even size"},
-      {"llama.attention.value_length", int64_t{8}, "is 8: it must equal the size of a key"},
       {"llama.attention.layer_norm_rms_epsilon", -1.0, "is -1: it must be one finite number"},
       {"llama.attention.causal", false, "is false: only causal attention"},
       {"llama.pooling_type", int64_t{1}, "is 1: embedding models"},
@@ -361,13 +365,8 @@ TEST(an_error_from_the_source_names_the_path_once) {
   for (const std::string& message : {"no kernel"s, kPath + ": no kernel"}) {
     const auto refuse = [&](const std::string&) -> Tensor { throw Error(message); };
     const ModelSource source = {kPath, &model.keys, {"token_embd.weight"}, refuse};
-    check_refusal([&] { load_decoder(source); }, kPath, "no kernel");
+    check_refusal([&] { load_model(source); }, kPath, "no kernel");
   }
-}
-
-TEST(a_decoder_needs_one_cache_for_each_layer) {
-  std::vector<KvCache> caches;
-  CHECK_THROWS(tiny_llama().load()->hidden(iota(1), iota(2), caches), "2 layers cannot run with 0");
 }
 
 }  // namespace

@@ -1,10 +1,10 @@
 // Eager ops against values worked out by hand, and what they say about bad operands.
 #include <limits>
 
+#include "attention_calls.h"
 #include "check.h"
 #include "packlane/tensor/layers.h"
 #include "random_tensors.h"
-#include "ops/nn/decoder_ops.h"
 
 namespace packlane::testing {
 namespace {
@@ -183,7 +183,8 @@ TEST(attention_is_causal_and_caches_only_valid_rows) {
   const Tensor second = attention(zeros, zeros, 6 * counting({3, 1}), cache, ints({2, 1}), {});
   CHECK_TENSOR(slice(second, 0, 0, 1), "[1, 1]", 3);
   CHECK_TENSOR(cache.values, "[1, 4, 1]", 1, 2, 6, 0);
-  CHECK_THROWS(attention(zeros, zeros, zeros, cache, ints({0}), {}), "attention: a span is i32[2]");
+  CHECK_THROWS(attention(zeros, zeros, zeros, cache, ints({0}), {}),
+               "the span of this batch is i32[2]");
 }
 
 struct View {

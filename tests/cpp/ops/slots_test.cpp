@@ -1,8 +1,8 @@
 // The definition of attention over slots, which the portable lowering compiles.
+#include "attention_calls.h"
 #include "check.h"
 #include "random_tensors.h"
-#include "ops/nn/decoder_ops.h"
-#include "ops/nn/kv_cache.h"
+#include "state/state_spec.h"
 
 namespace packlane::testing {
 namespace {
@@ -13,11 +13,7 @@ constexpr int64_t kHeadSize = 32;
 constexpr int64_t kContext = 16;
 
 KvCache empty_caches(std::string_view type, int64_t slots) {
-  const TensorSpec spec = kv_cache_spec(type, {slots * kKvHeads, kContext, kHeadSize});
-  std::vector<std::byte> zeros(spec.stored_bytes());
-  const Tensor empty(TensorData(spec.shape, spec.stored_encoding(),
-                                SharedBytes::own(std::move(zeros)), BlockOrder::row_major(),
-                                spec.dtype));
+  const Tensor empty = empty_cache(type, {slots * kKvHeads, kContext, kHeadSize});
   return {empty, empty};
 }
 
@@ -26,7 +22,7 @@ Tensor attend(const Tensor& x, KvCache& cache, const std::vector<int32_t>& span)
   constexpr int64_t kWidth = kKvHeads * kHeadSize;
   const Tensors parts = split(x, {2 * kWidth, kWidth, kWidth});
   return attention(parts[0], parts[1], parts[2], cache, Tensor({std::ssize(span)}, span),
-                   {.scale = 0.3, .window = 11});
+                   {.scale = 0.3, .window = 11}, cache.keys.size(0) / kKvHeads);
 }
 
 TEST(slots_are_independent_sequences_that_can_be_rewound) {
@@ -61,14 +57,46 @@ TEST(slots_are_independent_sequences_that_can_be_rewound) {
     const Tensor three = concat({row(texts[1], 0), row(texts[2], 14), row(texts[0], 12)}, 0);
     check_rows(attend(three, cache, {0, 3, 1, 2, 0, 0, 14, 12}),
                {row(alone[1], 0), row(alone[2], 14), row(alone[0], 12)});
+    const Tensor twice = concat({row(texts[1], 1), row(texts[2], 15), row(texts[1], 2)}, 0);
+    check_rows(attend(twice, cache, {0, 3, 1, 2, 1, 1, 15, 2}),
+               {row(alone[1], 1), row(alone[2], 15), row(alone[1], 2)});
   }
 }
 
-TEST(a_span_must_fit_the_rows_and_the_caches) {
+TEST(a_ring_gives_what_a_whole_cache_gives_far_past_the_window) {
+  constexpr int64_t kWindow = 11;
+  constexpr int32_t kRows = 24;
+  constexpr int32_t kTokens = 30 * kRows;
+  for (const char* type : {"f16", "q4_0", "turbo3_qjl"}) {
+    const check::Context context(type);
+    const auto caches = [type](int64_t capacity, bool is_ring) {
+      const Tensor empty = empty_cache(type, {1, capacity, kHeadSize});
+      return KvCache{empty, empty, is_ring};
+    };
+    KvCache whole = caches(kTokens, false);
+    const StateRequest request = {"keys", StateRequest::Content::kKeys, {1, kHeadSize}, kWindow};
+    KvCache ring = caches(allocate_states({request}, {kTokens, kRows, 1, type})[0].capacity, true);
+    CHECK(ring.keys.size(1) < kTokens / 2);
+    RandomTensors random(2);
+    for (int32_t position = 0, count = 0; position + kRows <= kTokens; position += count) {
+      count = random.integer(0, 2) == 0 ? random.integer(1, kRows) : kRows;
+      const Tensors x =
+          split(random.floats({kRows, 3 * kHeadSize}), {kHeadSize, kHeadSize, kHeadSize});
+      const auto valid_results = [&](KvCache& cache) {
+        const Tensor span({2}, std::vector{position, count});
+        return slice(attention(x[0], x[1], x[2], cache, span, {.scale = 0.3, .window = kWindow}), 0,
+                     0, count)
+            .to_floats();
+      };
+      CHECK_CLOSE(valid_results(ring), valid_results(whole), 1e-5);
+    }
+  }
+}
+
+TEST(a_span_must_fit_the_rows) {
   const Tensor x = full({2, 4 * kKvHeads * kHeadSize}, 0);
   KvCache cache = empty_caches("f16", kSlots);
-  CHECK_THROWS(attend(x, cache, {0, 2, 0, 1}), "with slots i32[3] or i32[6]");
-  CHECK_THROWS(attend(x, cache, {0, 2}), "do not fit caches");
+  CHECK_THROWS(attend(x, cache, {0, 2, 0, 1}), "i32[6]");
 }
 
 }  // namespace

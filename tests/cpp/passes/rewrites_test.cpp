@@ -1,10 +1,10 @@
 // What each pass makes of a graph. The interpreter shows that the values stay.
+#include "attention_calls.h"
 #include "comparison.h"
 #include "graph/interpreter.h"
 #include "graph_queries.h"
 #include "packlane/tensor/layers.h"
 #include "random_tensors.h"
-#include "ops/nn/decoder_ops.h"
 
 namespace packlane::testing {
 namespace {
@@ -174,6 +174,16 @@ TEST(a_product_with_two_readers_is_not_folded) {
   CHECK_EQ(op_names(graph), Names{"linear", "add", "maximum"});
 }
 
+TEST(the_span_passes_through_any_op_that_works_row_by_row) {
+  const Tensor weight = RandomTensors(1).weight(find_format("Q8_0"), {32, 32});
+  const Graph graph = graph_of({full({4, 32}, 0), iota(2)}, [&](const Tensors& in) {
+    const Tensor x = valid_rows(in[0], {{4}, in[1]});
+    return linear(sigmoid(x) * exp(x), weight);
+  });
+  const Graph fused = dag_pipeline_for("generic").run(graph).graph();
+  CHECK_EQ(only_node(fused, "linear").attributes.word("operands"), "x,weight,span");
+}
+
 TEST(head_norms_and_rotations_fold_into_attention_and_the_span_reaches_products) {
   Layer layer;
   const Tensor angles = layer.random.floats({3, 16});
@@ -183,7 +193,7 @@ TEST(head_norms_and_rotations_fold_into_attention_and_the_span_reaches_products)
   const Tensor span({2}, std::vector<int32_t>{2, 3});
   const Graph graph = fused({layer.x, span, angles}, [&](In in) {
     const RotaryAngles turn = {cos(in[2]), sin(in[2]), true};
-    const Tensor x = valid_rows(in[0], in[1]);
+    const Tensor x = valid_rows(in[0], {{in[0].size(0)}, in[1]});
     KvCache cache = {empty, empty};
     const Tensor queries = head_norm(linear(x, layer.first), query_norm, 0.5);
     const Tensor keys = head_norm(x, key_norm, 0.5);

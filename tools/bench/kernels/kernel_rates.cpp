@@ -2,9 +2,10 @@
 
 #include <dlfcn.h>
 
+#include "backends/cpu/formats.h"
 #include "base/text.h"
-#include "kernels/abi/abi.h"
-#include "backends/cpu/tuned_support.h"
+#include "kernels/abi/common.h"
+#include "kernels/abi/matmul.h"
 #include "random_tensors.h"
 
 namespace packlane::bench {
@@ -31,13 +32,14 @@ class AlignedBytes {
 };
 
 struct FormatBench {
-  template <class Function>
-  [[nodiscard]] Function* find(const std::string& name) const {
+  template <class Arguments>
+  [[nodiscard]] kernels::Function<Arguments>* find() const {
+    const std::string name = Arguments::kName;
     void* address = dlsym(library, (prefix + name).c_str());
     if (address == nullptr) {
       fail("the kernel library lacks ", prefix, name);
     }
-    return reinterpret_cast<Function*>(address);
+    return reinterpret_cast<kernels::Function<Arguments>*>(address);
   }
 
   [[nodiscard]] size_t sample_bytes() const {
@@ -60,13 +62,10 @@ struct FormatBench {
     AlignedBytes weight = weight_of(rows);
     AlignedBytes activations(kernels::prepared_row_bytes(encoding.is_per_element(), kColumns));
     std::vector<float> y(rows);
-    find<kernels::PrepareRow>("prepare_row")(x.data(), nullptr, nullptr, 0, kColumns,
-                                             activations.data());
-    auto* matvec = find<kernels::Matvec>("matvec");
-    return best_time(threads, [&](size_t thread) {
-      matvec(weight.data(), activations.data(), rows, kColumns, nullptr, nullptr, nullptr, 0,
-             y.data(), 0, thread, threads);
-    });
+    find<kernels::PrepareRow>()({input(), activations.data()}, 0, 1);
+    auto* matvec = find<kernels::Matvec>();
+    const kernels::Matvec call = {product(weight.data(), activations.data(), y.data(), rows)};
+    return best_time(threads, [&](size_t thread) { matvec(call, thread, threads); });
   }
 
   [[nodiscard]] double matmul_time() const {
@@ -74,13 +73,23 @@ struct FormatBench {
     AlignedBytes activations(
         kernels::prepared_rows_bytes(encoding.is_per_element(), kMatmulTokens, kColumns));
     std::vector<float> y(kMatmulTokens * kMatmulRows);
-    find<kernels::PrepareRows>("prepare_rows")(x.data(), nullptr, nullptr, 0, kColumns,
-                                               activations.data(), kMatmulTokens, nullptr, 0, 1);
-    auto* matmul = find<kernels::Matmul>("matmul");
-    return best_time(threads, [&](size_t thread) {
-      matmul(weight.data(), activations.data(), kMatmulRows, kColumns, nullptr, nullptr, nullptr, 0,
-             y.data(), kMatmulTokens, nullptr, 0, thread, threads);
-    });
+    const kernels::Tokens tokens = {kMatmulTokens, nullptr};
+    find<kernels::PrepareRows>()({input(), activations.data(), tokens}, 0, 1);
+    auto* matmul = find<kernels::Matmul>();
+    const kernels::Matmul call = {product(weight.data(), activations.data(), y.data(), kMatmulRows),
+                                  tokens};
+    return best_time(threads, [&](size_t thread) { matmul(call, thread, threads); });
+  }
+
+  [[nodiscard]] kernels::NormedRows input() const {
+    return {x.data(), nullptr, nullptr, 0, kColumns};
+  }
+
+  static kernels::Product product(const uint8_t* weight, const void* activations, float* y,
+                                  size_t rows) {
+    const kernels::ProductOutput output = {
+        nullptr, nullptr, nullptr, kernels::Combine::kNone, Activation::kSilu, y, rows};
+    return {weight, activations, kColumns, output, kernels::Shares::kEven};
   }
 
   void* library;

@@ -1,0 +1,37 @@
+#include "backends/cpu/backend.h"
+
+#include <algorithm>
+
+#include "backends/cpu/formats.h"
+
+/// One line for each emitter. NAME stands for a function `std::vector<Kernel> NAME_kernels()`.
+#define PACKLANE_CPU_EMITTERS(X) \
+  X(attention)                   \
+  X(copy_slot)                   \
+  X(experts)                     \
+  X(gather)                      \
+  X(linear)
+
+namespace packlane {
+namespace cpu {
+#define PACKLANE_DECLARE(name) std::vector<Kernel> name##_kernels();
+PACKLANE_CPU_EMITTERS(PACKLANE_DECLARE)
+#undef PACKLANE_DECLARE
+}  // namespace cpu
+
+const Backend& cpu_backend() {
+  static const Backend kBackend = [] {
+    Backend backend = {
+        .takes_matrix =
+            [](const TensorSpec& matrix) { return kernel_object_for(matrix).has_value(); },
+        .skips_padding = true};
+#define PACKLANE_ADD(name) \
+  std::ranges::copy(cpu::name##_kernels(), std::back_inserter(backend.kernels));
+    PACKLANE_CPU_EMITTERS(PACKLANE_ADD)
+#undef PACKLANE_ADD
+    return backend;
+  }();
+  return kBackend;
+}
+
+}  // namespace packlane

@@ -1,0 +1,265 @@
+#include "ops/nn/attention.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "encoding/turbo_quant_constants.h"
+#include "ops/nn/activation.h"
+#include "ops/nn/heads.h"
+#include "ops/nn/kv_cache.h"
+#include "ops/nn/slots.h"
+#include "packlane/tensor/layers.h"
+#include "tensor/arrays.h"
+#include "tensor/builtin_ops.h"
+
+namespace packlane {
+namespace {
+
+using AttentionCall = NamedOperands<Tensor>;
+
+TensorSpecs infer_attention(const TensorSpecs& operands, const Attributes& attributes) {
+  const NamedOperands<TensorSpec> call(operands, attributes);
+  const AttentionSizes sizes(call);
+  TensorSpecs results;
+  if (call.has("queries")) {
+    const auto options = AttentionOptions::parse(attributes);
+    if (options.bidirectional && options.window != 0) {
+      fail("a window needs causal attention");
+    }
+    if (attributes.flag("ring") &&
+        (options.window == 0 ||
+         sizes.capacity < least_ring_capacity(is_quantized_cache(call["key_cache"]), options.window,
+                                              sizes.batch.rows))) {
+      fail("a ring of ", sizes.capacity, " positions cannot hold a window of ", options.window,
+           " and ", sizes.batch.rows, " rows");
+    }
+    results.push_back({{sizes.batch.rows, sizes.heads * sizes.value_size}, DType::kF32});
+  }
+  if (call.has("keys")) {
+    results.insert(results.end(), {call["key_cache"], call["value_cache"]});
+  }
+  return results;
+}
+
+/// The part of the caches that some row of a batch sees.
+struct VisibleKeys {
+  /// [kv_heads, length, head size]
+  Tensor keys;
+  Tensor values;
+  /// Booleans [rows, 1, length].
+  Tensor mask;
+};
+
+VisibleKeys visible_keys(const AttentionCall& call, const AttentionOptions& options) {
+  Tensor keys = read_keys(call["key_cache"]);
+  Tensor values = read_values(call["value_cache"]);
+  const Batch batch = Batch::of(call);
+  const int64_t rows = batch.rows;
+  const int64_t capacity = keys.size(1);
+  const bool is_ring = call.attributes.flag("ring");
+  const bool has_window = is_ring || (options.window != 0 && options.window < capacity);
+  const auto window = static_cast<int>(options.window);
+  const Tensor position = batch.position();
+  const Tensor last_valid = batch.count() + position - 1;
+  // Padding rows see what the last valid one does, so that none is left without a key.
+  Tensor last_seen = options.bidirectional ? broadcast_to(last_valid, {rows})
+                                           : minimum(iota(rows) + position, last_valid);
+  last_seen = reshape(last_seen, {rows, 1, 1});
+
+  const int64_t length =
+      has_window && !is_ring ? std::min(capacity, options.window + rows - 1) : capacity;
+  Tensor positions = is_ring ? ring_positions(capacity, last_valid) : iota(length);
+  if (length < capacity) {
+    const Tensor start = clamp(position - (window - 1), 0, static_cast<int>(capacity - length));
+    keys = dynamic_slice(keys, 1, start, length);
+    values = dynamic_slice(values, 1, start, length);
+    positions = positions + start;
+  }
+  const Tensor mask = less_equal(positions, last_seen);
+  return {keys, values,
+          has_window ? mask & greater(positions, maximum(last_seen - window, -1)) : mask};
+}
+
+/// Queries or keys after their norm and their rotation, if the call has those.
+Tensor prepared_heads(const AttentionCall& call, std::string_view role, std::string_view norm) {
+  Tensor x = call[role];
+  if (call.has(norm)) {
+    x = head_norm(x, call[norm], call.attributes.number("epsilon"));
+  }
+  if (!call.has("cosines")) {
+    return x;
+  }
+  return rotary(x, {call["cosines"], call["sines"], call.attributes.flag("pairs_halves")},
+                call["key_cache"].size(2));
+}
+
+/// A masked value is still multiplied by its weight of 0, so one that is not finite would spoil
+/// every later text in the cache. A masked key is harmless. So a value that is too large for f16 is
+/// stored as 0 and its key as NaN, and only the rows that see it become NaN.
+std::pair<Tensor, Tensor> with_overflow_in_keys(const Tensor& keys, const Tensor& values) {
+  constexpr double kLargestF16 = 65504;
+  const Tensor fits = less_equal(abs(values), kLargestF16);
+  const Tensor rows_fit = keys.shape() == values.shape()
+                              ? fits
+                              : greater(reduce_min(cast(fits, DType::kI32), {1}, true), 0);
+  const Tensor marked_keys = select(rows_fit, keys, std::numeric_limits<double>::quiet_NaN());
+  return {marked_keys, select(fits, values, 0.0)};
+}
+
+void write_to_caches(AttentionCall& call) {
+  const auto [keys, values] =
+      with_overflow_in_keys(prepared_heads(call, "keys", "key_norm"), call["values"]);
+  const Batch batch = Batch::of(call);
+  const bool is_ring = call.attributes.flag("ring");
+  call.replace("key_cache", write_keys(call["key_cache"], keys, batch, is_ring));
+  call.replace("value_cache", write_values(call["value_cache"], values, batch, is_ring));
+}
+
+Tensor attend_to_caches(const AttentionCall& call) {
+  const auto options = AttentionOptions::parse(call.attributes);
+  const int64_t rows = call["queries"].size(0);
+  const VisibleKeys visible = visible_keys(call, options);
+  const int64_t kv_heads = visible.keys.size(0);
+  const int64_t length = visible.keys.size(1);
+
+  // The heads that share a KV head become more rows: [kv_heads, rows * sharing, key size].
+  Tensor queries = reshape(prepared_heads(call, "queries", "query_norm"), {rows, kv_heads, -1});
+  queries = reshape(transpose(queries, {1, 0, 2}), {kv_heads, -1, visible.keys.size(2)});
+  queries = to_cache_axes(queries, call["key_cache"].spec());
+  Tensor scores =
+      apply_single(kMatmulOp, {queries * options.scale, visible.keys}, {{"transposed", 1}});
+  scores = soft_capped(reshape(scores, {kv_heads, rows, -1, length}), options.soft_cap);
+  scores = select(visible.mask, scores, -std::numeric_limits<double>::infinity());
+  Tensor mixed = matmul(reshape(softmax(scores), {kv_heads, -1, length}), visible.values);
+  mixed = from_cache_axes(mixed, call["value_cache"].spec());
+  return reshape(transpose(reshape(mixed, {kv_heads, rows, -1}), {1, 0, 2}), {rows, -1});
+}
+
+Tensors decompose_attention(const Tensors& operands, const Attributes& attributes) {
+  AttentionCall call(operands, attributes);
+  if (Batch::of(call).kind != BatchKind::kSequence) {
+    return run_slot_by_slot(!call.has("keys")     ? kAttendOp
+                            : call.has("queries") ? kAttentionOp
+                                                  : kCacheWriteOp,
+                            call);
+  }
+  Tensors results;
+  if (call.has("keys")) {
+    write_to_caches(call);
+    results = {call["key_cache"], call["value_cache"]};
+  }
+  if (call.has("queries")) {
+    results.insert(results.begin(), attend_to_caches(call));
+  }
+  return results;
+}
+
+/// The decomposition stores the scores twice, and decodes a quantized cache.
+int64_t portable_attention_bytes(const TensorSpecs& operands, const Attributes& attributes) {
+  const NamedOperands<TensorSpec> call(operands, attributes);
+  const AttentionSizes sizes(call);
+  int64_t floats = 2 * sizes.batch.rows * sizes.heads * sizes.capacity;
+  for (const TensorSpec& cache : {call["key_cache"], call["value_cache"]}) {
+    floats += cache.is_packed() ? element_count(cache.shape) : 0;
+  }
+  return floats * size_of(DType::kF32);
+}
+
+constexpr Op attention_op(std::string_view name, std::string_view updates) {
+  return {
+      .name = name,
+      .infer = infer_attention,
+      .decompose = decompose_attention,
+      .reads_packed =
+          [](const TensorSpecs&, const Attributes& attributes, size_t operand) {
+            return has_role(attributes, operand, {"key_cache", "value_cache"});
+          },
+      .is_row_wise =
+          [](const TensorSpecs&, const Attributes& attributes, size_t operand) {
+            return has_role(attributes, operand, {"queries", "keys", "values", "cosines", "sines"});
+          },
+      .updates = updates,
+      .scratch_bytes = portable_attention_bytes,
+  };
+}
+
+void add_cache(AttentionCall& call, const KvCache& cache, const Batch& batch) {
+  batch.add_to(call.add("key_cache", cache.keys).add("value_cache", cache.values));
+  if (cache.is_ring) {
+    call.attributes["ring"] = int64_t{1};
+  }
+}
+
+}  // namespace
+
+const Op kCacheWriteOp = attention_op("cache_write", "key_cache,value_cache");
+const Op kAttendOp = attention_op("attend", "");
+const Op kAttentionOp = attention_op("attention", "key_cache,value_cache");
+
+AttentionSizes::AttentionSizes(const NamedOperands<TensorSpec>& call) {
+  const Shape& rows = call.values().at(0).shape;
+  const Shape& keys = call["key_cache"].shape;
+  const Shape& values = call["value_cache"].shape;
+  if (rows.size() != 2 || keys.size() != 3 || values.size() != 3 || keys[0] != values[0] ||
+      keys[1] != values[1]) {
+    fail("rows ", rows, " do not fit caches ", keys, " and ", values);
+  }
+  batch = BatchShape::of(call.attributes, rows[0]);
+  batch.check(call["span"]);
+  kv_heads = one_slot_of(call["key_cache"], batch.slots).shape[0];
+  capacity = keys[1];
+  key_size = keys[2];
+  value_size = values[2];
+  if (batch.kind != BatchKind::kAnySlots && batch.rows > capacity) {
+    fail("rows ", rows, " do not fit caches ", keys, " and ", values);
+  }
+  if (call.attributes.flag("ring") && is_quantized_cache(call["key_cache"]) &&
+      capacity % turbo_quant::kAnchorPeriod != 0) {
+    fail("a ring of quantized keys holds a multiple of ", turbo_quant::kAnchorPeriod,
+         " positions, not ", capacity);
+  }
+  if (call.has("queries")) {
+    heads = std::max<int64_t>(1, rows[1] / (kv_heads * key_size)) * kv_heads;
+  }
+  require_floats(call, "queries", {batch.rows, heads * key_size});
+  require_floats(call, "keys", {batch.rows, kv_heads * key_size});
+  require_floats(call, "values", {batch.rows, kv_heads * value_size});
+}
+
+AttentionOptions AttentionOptions::parse(const Attributes& attributes) {
+  return {.scale = attributes.number("scale"),
+          .soft_cap = attributes.number("soft_cap", 0),
+          .window = attributes.integer("window", 0),
+          .bidirectional = attributes.flag("bidirectional")};
+}
+
+Attributes AttentionOptions::flatten() const {
+  Attributes attributes = {{"scale", scale}};
+  if (soft_cap != 0) {
+    attributes.emplace("soft_cap", soft_cap);
+  }
+  if (window != 0) {
+    attributes.emplace("window", window);
+  }
+  if (bidirectional) {
+    attributes.emplace("bidirectional", int64_t{1});
+  }
+  return attributes;
+}
+
+KvCache cache_write(const KvCache& cache, const Tensor& keys, const Tensor& values,
+                    const Batch& batch) {
+  AttentionCall call;
+  add_cache(call.add("keys", keys).add("values", values), cache, batch);
+  const Tensors written = apply_op(kCacheWriteOp, call);
+  return {written[0], written[1], cache.is_ring};
+}
+
+Tensor attend(const Tensor& queries, const KvCache& cache, const Batch& batch,
+              const AttentionOptions& options) {
+  AttentionCall call(options.flatten());
+  add_cache(call.add("queries", queries), cache, batch);
+  return apply_op(kAttendOp, call)[0];
+}
+
+}  // namespace packlane

@@ -1,0 +1,190 @@
+#include "pipeline/entry_points.h"
+
+#include <algorithm>
+
+#include "ops/nn/slots.h"
+#include "packlane/tensor/ops.h"
+#include "tensor/recorder.h"
+
+namespace packlane {
+namespace {
+
+/// Logits for a whole batch would take hundreds of megabytes.
+constexpr int64_t kHeadRows = 64;
+
+/// The trace of one entry point, with the model's states.
+class EntryTrace {
+ public:
+  EntryTrace(const std::string& name, const std::vector<StateSpec>& specs) : trace_(name) {
+    for (const StateSpec& state : specs) {
+      states.emplace(state.name, StateValue{trace_.state(state.name, state.spec), state.kind});
+    }
+    initial_ = states;
+  }
+
+  Tensor input(const std::string& name, const Shape& shape, DType dtype = DType::kI32) {
+    return trace_.input(TensorSpec{shape, dtype}.with_identity(name));
+  }
+
+  Batch batch(const BatchShape& shape) { return {shape, input("span", shape.span_spec().shape)}; }
+
+  Graph finish(const Tensors& outputs) {
+    for (const auto& [name, state] : states) {
+      if (TensorAccess::slot(state.tensor) != TensorAccess::slot(initial_.at(name).tensor)) {
+        trace_.update(initial_.at(name).tensor, state.tensor);
+      }
+    }
+    return build_graph(trace_.finish(outputs));
+  }
+
+  StateValues states;
+
+ private:
+  Trace trace_;
+  StateValues initial_;
+};
+
+BatchShape one_sequence(const ModelProgram& program, int64_t rows) {
+  return {rows, program.slots() > 1 ? BatchKind::kOneSlot : BatchKind::kSequence, program.slots()};
+}
+
+/// The text's vector under each pooling, [3, width], and the same at length 1.
+Tensors pooled(const Tensor& x, const Batch& batch) {
+  const Tensor count = slice(batch.span, 0, 1, 2);
+  // Padding rows may hold anything, NaN included.
+  const Tensor valid = select(reshape(less(iota(x.size(0)), count), {-1, 1}), x, 0.0);
+  const Tensor mean = reduce_sum(valid, {0}, true) / cast(count, DType::kF32);
+  const Tensor first = slice(x, 0, 0, 1);
+  const Tensor last = gather(x, count - 1);
+  const Tensor vectors = concat({mean, first, last}, 0);
+  const Tensor length = sqrt(reduce_sum(vectors * vectors, {1}, true));
+  return {vectors, vectors / maximum(length, 1e-30)};
+}
+
+/// Gives the logits of every row.
+Graph trace_step(const ModelProgram& program, const std::string& name, const BatchShape& shape) {
+  EntryTrace trace(name, program.states());
+  const Tensor tokens = trace.input("tokens", {shape.rows});
+  models::Pass pass = {trace.batch(shape), trace.states, program.context()};
+  const Tensors hidden = program.model().hidden(tokens, pass);
+  return trace.finish({program.model().finish(hidden, pass)});
+}
+
+Graph trace_copy_slot(const std::vector<StateSpec>& states, int64_t slots) {
+  EntryTrace trace("copy_slot", states);
+  const Tensor places = trace.input("places", {3});
+  for (auto& [name, state] : trace.states) {
+    state.tensor = copy_slot(state.tensor, places, slots, state.kind == StateKind::kPositional);
+  }
+  return trace.finish({});
+}
+
+Graph trace_save_state(const std::vector<StateSpec>& states, int64_t slots) {
+  EntryTrace trace("save_state", states);
+  const Tensor slot = reshape(trace.input("slot", {1}), {});
+  Tensors values;
+  for (const auto& [name, state] : trace.states) {
+    values.push_back(read_slot(state.tensor, slots, slot));
+  }
+  return trace.finish(values);
+}
+
+Graph trace_load_state(const std::vector<StateSpec>& states, int64_t slots, const Graph& save) {
+  EntryTrace trace("load_state", states);
+  Tensors values;
+  for (const Value saved : save.outputs) {
+    values.push_back(
+        trace.input(text("saved.", values.size()), save.spec(saved).shape, save.spec(saved).dtype));
+  }
+  const Tensor slot = reshape(trace.input("slot", {1}), {});
+  auto value = values.begin();
+  for (auto& [name, state] : trace.states) {
+    state.tensor = write_slot(state.tensor, slots, slot, *value++);
+  }
+  return trace.finish({});
+}
+
+/// The states with the block orders that the passes have given them in this graph.
+std::vector<StateSpec> states_as_in(const Graph& graph, std::vector<StateSpec> states) {
+  for (const Node& node : graph.nodes) {
+    if (node.kind == NodeKind::kState) {
+      StateSpec& state = *std::ranges::find(states, node.outputs[0].identity(), &StateSpec::name);
+      state.spec = state.spec.with_block_order(node.outputs[0].block_order());
+    }
+  }
+  return states;
+}
+
+}  // namespace
+
+Graph trace_batch(const ModelProgram& program, int64_t rows) {
+  const Model& model = program.model();
+  EntryTrace trace(model.task == Task::kGenerate ? "prefill" : "embed", program.states());
+  const Tensor tokens = trace.input("tokens", {rows});
+  models::Pass pass = {trace.batch(one_sequence(program, rows)), trace.states, program.context()};
+  Tensors outputs = model.hidden(tokens, pass);
+  if (model.task != Task::kGenerate) {
+    return trace.finish(pooled(model.finish(outputs, pass), pass.batch));
+  }
+  const Tensor last = slice(pass.batch.span, 0, 1, 2) - 1;
+  Tensors last_rows;
+  for (const Tensor& hidden : outputs) {
+    last_rows.push_back(gather(hidden, last));
+  }
+  models::Pass last_pass = {pass.batch.last_row(), trace.states, program.context()};
+  outputs.insert(outputs.begin(), model.finish(last_rows, last_pass));
+  return trace.finish(outputs);
+}
+
+size_t fresh_results(const Node& node) {
+  return node.op == nullptr
+             ? 0
+             : node.outputs.size() - updated_operands(*node.op, node.attributes).size();
+}
+
+Graph trace_decode(const ModelProgram& program) {
+  return trace_step(program, "decode", one_sequence(program, 1));
+}
+
+Graph trace_head(const ModelProgram& program, const Graph& batch) {
+  EntryTrace trace("head", program.states());
+  const int64_t rows = std::min(kHeadRows, program.batch_tokens());
+  Tensors hidden;
+  for (const Value output : std::span(batch.outputs).subspan(1)) {
+    hidden.push_back(trace.input(text("hidden.", hidden.size()),
+                                 {rows, batch.spec(output).shape[1]}, DType::kF32));
+  }
+  const BatchShape shape =
+      program.model().finish_reads_states() ? one_sequence(program, rows) : BatchShape{rows};
+  models::Pass pass = {trace.batch(shape), trace.states, program.context()};
+  for (Tensor& values : hidden) {
+    values = valid_rows(values, pass.batch);
+  }
+  return trace.finish({program.model().finish(hidden, pass)});
+}
+
+std::vector<ResolvedComputeGraph> trace_entry_points(
+    const ModelProgram& program, const std::function<ResolvedComputeGraph(Graph)>& finish) {
+  std::vector functions = {finish(trace_batch(program, program.batch_tokens()))};
+  if (program.model().task != Task::kGenerate) {
+    return functions;
+  }
+  functions.push_back(finish(trace_decode(program)));
+  functions.push_back(finish(trace_head(program, functions[0].graph())));
+  std::vector<StateSpec> states = states_as_in(functions[0].graph(), program.states());
+  const int64_t slots = program.slots();
+  if (slots > 1) {
+    functions.push_back(
+        finish(trace_step(program, "decode_slots", {slots, BatchKind::kAnySlots, slots})));
+    functions.push_back(finish(trace_copy_slot(states, slots)));
+  }
+  std::erase_if(states,
+                [](const StateSpec& state) { return state.kind == StateKind::kPositional; });
+  if (!states.empty()) {
+    functions.push_back(finish(trace_save_state(states, slots)));
+    functions.push_back(finish(trace_load_state(states, slots, functions.back().graph())));
+  }
+  return functions;
+}
+
+}  // namespace packlane

@@ -1,0 +1,149 @@
+#include "packlane/runtime/session.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/text.h"
+#include "packlane/tensor/ops.h"
+
+namespace packlane {
+namespace {
+
+Tensor token_vector(std::span<const int32_t> tokens) {
+  return {{std::ssize(tokens)}, std::vector(tokens.begin(), tokens.end())};
+}
+
+/// Some rows of an f32 matrix, without a copy.
+Tensor view_of_rows(const Tensor& matrix, int64_t first, int64_t count) {
+  SharedBytes bytes = matrix.data().bytes();
+  const int64_t row_bytes = matrix.size(1) * size_of(DType::kF32);
+  bytes.view = bytes.view.subspan(first * row_bytes, count * row_bytes);
+  return Tensor(TensorData({count, matrix.size(1)}, DType::kF32, std::move(bytes)));
+}
+
+}  // namespace
+
+Session::Session(Manifest manifest, Module& module)
+    : manifest_(std::move(manifest)), module_(module), memory_(manifest_, module) {}
+
+int64_t Session::batch_tokens() const {
+  return manifest_.entry_point("prefill").inputs[0].shape[0];
+}
+
+Tensor Session::append(int64_t slot, std::span<const int32_t> tokens) {
+  while (tokens.size() != 1) {
+    const Prefilled batch = prefill(slot, tokens);
+    tokens = tokens.subspan(batch.count);
+    if (tokens.empty()) {
+      return batch.logits;
+    }
+  }
+  return write("decode", slot, tokens)[0];
+}
+
+Session::Prefilled Session::prefill(int64_t slot, std::span<const int32_t> tokens) {
+  const int64_t position = std::ssize(memory_.tokens(slot));
+  check_tokens(tokens, position);
+  const int64_t count = memory_.room(slot, std::min<int64_t>(std::ssize(tokens), batch_tokens()));
+  const Tensors results = write("prefill", slot, tokens.first(count));
+  return {slot, position, count, results[0], {results.begin() + 1, results.end()}};
+}
+
+Tensor Session::logits(const Prefilled& batch, int64_t first) {
+  if (first < 0 || first >= batch.count) {
+    fail("a batch of ", batch.count, " tokens has no row ", first);
+  }
+  const int64_t count =
+      std::min(batch.count - first, manifest_.entry_point("head").outputs[0].shape[0]);
+  Tensors inputs;
+  for (const Tensor& hidden : batch.hidden) {
+    inputs.push_back(view_of_rows(hidden, first, count));
+  }
+  inputs.push_back(span_for("head", batch.slot, batch.position + first, count));
+  return view_of_rows(call("head", inputs)[0], 0, count);
+}
+
+Tensor Session::decode(std::span<const Row> rows) {
+  if (rows.size() == 1) {
+    return write("decode", rows[0].slot, {&rows[0].token, 1})[0];
+  }
+  const int64_t capacity = memory_.slots();
+  if (rows.empty() || std::ssize(rows) > capacity) {
+    fail("one step takes from 1 to ", capacity, " rows, not ", rows.size());
+  }
+  std::vector<int32_t> tokens;
+  std::vector<int32_t> span = {0, static_cast<int32_t>(rows.size())};
+  span.resize(2 + 2 * capacity);
+  std::map<int64_t, std::vector<int32_t>> added;
+  for (const auto [slot, token] : rows) {
+    const size_t position = memory_.tokens(slot).size() + added[slot].size();
+    check_tokens({&token, 1}, static_cast<int64_t>(position));
+    span[2 + tokens.size()] = static_cast<int32_t>(slot);
+    span[2 + capacity + tokens.size()] = static_cast<int32_t>(position);
+    tokens.push_back(token);
+    added[slot].push_back(token);
+  }
+  for (const auto& [slot, own] : added) {
+    memory_.begin_write(slot, std::ssize(own));
+  }
+  const Tensor logits = call("decode_slots", {token_vector(tokens), token_vector(span)})[0];
+  for (const auto& [slot, own] : added) {
+    memory_.end_write(slot, own);
+  }
+  return view_of_rows(logits, 0, std::ssize(rows));
+}
+
+Tensors Session::embed(std::span<const int32_t> tokens) {
+  check_tokens(tokens, 0);
+  return call("embed", {token_vector(tokens), span_for("embed", 0, 0, std::ssize(tokens))});
+}
+
+Tensors Session::call(std::string_view name, Tensors inputs) {
+  const EntryPoint& entry = manifest_.entry_point(name);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    Shape padding(inputs[i].rank(), 0);
+    padding[0] = entry.inputs.at(i).shape[0] - inputs[i].size(0);
+    inputs[i] = pad(inputs[i], Shape(padding.size(), 0), padding);
+  }
+  Tensors results = module_.call(name, inputs);
+  const auto fits = [](const Tensor& result, const TensorSpec& spec) {
+    return result.shape() == spec.shape && result.dtype() == spec.dtype;
+  };
+  if (!std::ranges::equal(results, entry.outputs, fits)) {
+    fail(name, " gives other shapes than the manifest states");
+  }
+  return results;
+}
+
+Tensors Session::write(std::string_view name, int64_t slot, std::span<const int32_t> tokens) {
+  const int64_t position = std::ssize(memory_.tokens(slot));
+  check_tokens(tokens, position);
+  memory_.begin_write(slot, std::ssize(tokens));
+  Tensors results =
+      call(name, {token_vector(tokens), span_for(name, slot, position, std::ssize(tokens))});
+  memory_.end_write(slot, tokens);
+  return results;
+}
+
+void Session::check_tokens(std::span<const int32_t> tokens, int64_t position) const {
+  if (tokens.empty() || position + std::ssize(tokens) > manifest_.context) {
+    fail("got ", position + std::ssize(tokens), " tokens; the context holds from 1 to ",
+         manifest_.context);
+  }
+  const int64_t vocabulary = manifest_.vocabulary();
+  for (const int32_t token : tokens) {
+    if (token < 0 || token >= vocabulary) {
+      fail("token ", token, " is outside the vocabulary of ", vocabulary);
+    }
+  }
+}
+
+Tensor Session::span_for(std::string_view name, int64_t slot, int64_t position,
+                         int64_t count) const {
+  const std::array values = {static_cast<int32_t>(position), static_cast<int32_t>(count),
+                             static_cast<int32_t>(slot)};
+  const auto size = static_cast<size_t>(manifest_.entry_point(name).inputs.back().shape[0]);
+  return token_vector(std::span(values).first(std::min(size, values.size())));
+}
+
+}  // namespace packlane
