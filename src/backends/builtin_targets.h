@@ -1,4 +1,4 @@
-// The targets that the registry starts with. Each back end's folder defines one of these functions.
+// The targets that the registry starts with.
 #pragma once
 
 #include <string>
@@ -6,12 +6,19 @@
 
 #include "packlane/passes/passes.h"
 
+/// One line for each back end besides the CPU's. NAME stands for a function `NAME_targets`.
+#define PACKLANE_DEVICE_BACKENDS(X) \
+  X(gpu)                            \
+  X(xla)
+
 namespace packlane {
 
 /// Within a CPU family, the slowest comes first.
 std::vector<Target> cpu_targets();
-std::vector<Target> gpu_targets();
-std::vector<Target> xla_targets();
+
+#define PACKLANE_DECLARE(name) std::vector<Target> name##_targets();
+PACKLANE_DEVICE_BACKENDS(PACKLANE_DECLARE)
+#undef PACKLANE_DECLARE
 
 /// Whether this names a CPU target that exists only for its kernels, which this build lacks.
 bool is_unbuilt_cpu_target(std::string_view name);

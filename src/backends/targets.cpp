@@ -15,9 +15,9 @@ struct TargetRegistry {
     for (const Target& target : targets) {
       host = host_can_run(target.name) ? target.name : host;
     }
-    for (const auto more_targets : {gpu_targets, xla_targets}) {
-      std::ranges::move(more_targets(), std::back_inserter(targets));
-    }
+#define PACKLANE_ADD(name) std::ranges::move(name##_targets(), std::back_inserter(targets));
+    PACKLANE_DEVICE_BACKENDS(PACKLANE_ADD)
+#undef PACKLANE_ADD
   }
 
   /// The caller holds the mutex.

@@ -31,7 +31,8 @@ ALLOWED: dict[str, set[str]] = {
     "runtime": TENSOR | {"state", "include/packlane/hlo/entry_point.h"},
     **{stage: TENSOR | set(COMPILE_LANE[:index]) for index, stage in enumerate(COMPILE_LANE)},
 }
-ALLOWED["backends"] |= KERNEL_INTERFACE
+for layer in ("state", "passes", "backends"):
+    ALLOWED[layer] = ALLOWED[layer] | KERNEL_INTERFACE
 ALLOWED["pipeline"] = set(ALLOWED) - {"kernels"} | KERNEL_INTERFACE
 ALLOWED["bindings"] = ALLOWED["pipeline"] | {"pipeline"}
 # The header that includes the whole public API.
