@@ -2,10 +2,8 @@
 
 import argparse
 import dataclasses
-import functools
 import hashlib
-import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -20,17 +18,19 @@ from packlane._system import progress
 from packlane._system.files import whole_file
 from tools import tiny_vocabulary
 from tools._process import run_tool
+from tools.listed_models import (
+    LOGIT_GAIN,
+    QUERY_KEY_GAIN,
+    ROUTER_GAIN,
+    KeyValue,
+    ListedModel,
+    RandomTensor,
+    matrix_tensor,
+    stated_type,
+    uniform_tensor,
+)
 from tools.oracle.ggml_types import declare_tensor, dequantize
-from tools.random_tensors import TYPE_NAMES, Bytes, RandomStream, random_matrix, row_bytes
-
-# Output deviations for an input of deviation 1. They keep attention far from uniform and the logits
-# several units apart, so that a wrong detail shows.
-_QUERY_KEY_GAIN = 1.4
-_LOGIT_GAIN = 2.5
-# With this, the last expert chosen has so small a share that a tie for that place matters little.
-_ROUTER_GAIN = 3.0
-
-KeyValue = bool | int | float | list[bool]
+from tools.random_tensors import TYPE_NAMES, RandomStream, row_bytes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,16 +115,12 @@ SHAPES["llama-3.1-8b"] = dataclasses.replace(
 )
 
 
-@dataclass(frozen=True)
-class _Tensor:
-    name: str
-    shape: tuple[int, ...]
-    type_name: str
-    generate: Callable[[RandomStream], Bytes]
-
-
 def write_model(
-    model: GeneratedModel, path: Path, *, expand_to_f32: bool = False, neutral: str | None = None
+    model: GeneratedModel | ListedModel,
+    path: Path,
+    *,
+    expand_to_f32: bool = False,
+    neutral: str | None = None,
 ) -> str:
     """Writes one tensor at a time, and returns the SHA-256 of the tensor data.
 
@@ -133,7 +129,7 @@ def write_model(
     """
     tensors = [
         _neutral(tensor) if neutral and fnmatchcase(tensor.name, neutral) else tensor
-        for tensor in _tensors(model)
+        for tensor in (model.tensors() if isinstance(model, ListedModel) else _tensors(model))
     ]
     _check_type_patterns(model, tensors)
     digest = hashlib.sha256()
@@ -158,7 +154,7 @@ def write_model(
     return digest.hexdigest()
 
 
-def _declare(writer: gguf.GGUFWriter, tensor: _Tensor, type_name: str) -> None:
+def _declare(writer: gguf.GGUFWriter, tensor: RandomTensor, type_name: str) -> None:
     try:
         row_bytes(type_name, tensor.shape[-1])
     except PacklaneError as error:
@@ -166,8 +162,31 @@ def _declare(writer: gguf.GGUFWriter, tensor: _Tensor, type_name: str) -> None:
     declare_tensor(writer, tensor.name, tensor.shape, type_name)
 
 
-def _add_metadata(writer: gguf.GGUFWriter, model: GeneratedModel) -> None:
+def add_keys(writer: gguf.GGUFWriter, keys: Mapping[str, KeyValue]) -> None:
+    """With the types that llama.cpp's converter gives them."""
+    for name, value in keys.items():
+        kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+        writer.add_key_value(name if name.startswith("tokenizer.") else f"{writer.arch}.{name}", value, kind)
+
+
+def _add_metadata(writer: gguf.GGUFWriter, model: GeneratedModel | ListedModel) -> None:
     writer.add_name("generated")
+    if isinstance(model, GeneratedModel):
+        _add_sizes(writer, model)
+    else:
+        writer.add_vocab_size(model.vocabulary)
+    add_keys(writer, {name: value for name, value in model.keys.items() if name != "vocab_size"})
+    if model.vocabulary_file:
+        for key, entry in gguf.GGUFReader(model.vocabulary_file).fields.items():
+            if key.startswith("tokenizer."):
+                writer.add_key_value(key, entry.contents(), *entry.types)
+    elif model.tokenizer:
+        tiny_vocabulary.add_vocabulary(writer, model.vocabulary)
+    else:
+        writer.add_tokenizer_model("none")
+
+
+def _add_sizes(writer: gguf.GGUFWriter, model: GeneratedModel) -> None:
     writer.add_embedding_length(model.width)
     writer.add_block_count(model.layers)
     writer.add_head_count(model.heads)
@@ -190,17 +209,6 @@ def _add_metadata(writer: gguf.GGUFWriter, model: GeneratedModel) -> None:
         writer.add_expert_feed_forward_length(model.expert_width)
     if model.shared_expert_width:
         writer.add_expert_shared_feed_forward_length(model.shared_expert_width)
-    for name, value in model.keys.items():
-        kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
-        writer.add_key_value(f"{model.architecture}.{name}", value, kind)
-    if model.vocabulary_file:
-        for key, entry in gguf.GGUFReader(model.vocabulary_file).fields.items():
-            if key.startswith("tokenizer."):
-                writer.add_key_value(key, entry.contents(), *entry.types)
-    elif model.tokenizer:
-        tiny_vocabulary.add_vocabulary(writer, model.vocabulary)
-    else:
-        writer.add_tokenizer_model("none")
 
 
 def _add_rope_keys(writer: gguf.GGUFWriter, model: GeneratedModel) -> None:
@@ -216,10 +224,10 @@ def _add_rope_keys(writer: gguf.GGUFWriter, model: GeneratedModel) -> None:
         writer.add_rope_scaling_attn_factors(model.rope_attention_factor)
 
 
-def _tensors(model: GeneratedModel) -> Iterator[_Tensor]:
-    yield _matrix(model, "token_embd", (model.vocabulary, model.width), _LOGIT_GAIN)
+def _tensors(model: GeneratedModel) -> Iterator[RandomTensor]:
+    yield _matrix(model, "token_embd", (model.vocabulary, model.width), LOGIT_GAIN)
     if model.architecture == "gpt2":
-        yield _matrix(model, "position_embd", (model.context, model.width), _LOGIT_GAIN)
+        yield _matrix(model, "position_embd", (model.context, model.width), LOGIT_GAIN)
     pairs = (model.rotated_size or model.head_size) // 2
     if model.rope_freqs:
         yield _vector("rope_freqs.weight", pairs, 1.0, 8.0)
@@ -232,10 +240,10 @@ def _tensors(model: GeneratedModel) -> Iterator[_Tensor]:
         yield from _feed_forward(model, f"blk.{layer}")
     yield from _norm(model, "output_norm", model.width)
     if not model.tied_head:
-        yield from _projection(model, "output", model.vocabulary, model.width, _LOGIT_GAIN)
+        yield from _projection(model, "output", model.vocabulary, model.width, LOGIT_GAIN)
 
 
-def _layer_norms(model: GeneratedModel, block: str) -> Iterator[_Tensor]:
+def _layer_norms(model: GeneratedModel, block: str) -> Iterator[RandomTensor]:
     widths = {"attn_norm": model.width, "ffn_norm": model.width}
     if model.architecture in ("gemma2", "gemma3"):
         widths |= {"post_attention_norm": model.width, "post_ffw_norm": model.width}
@@ -245,19 +253,19 @@ def _layer_norms(model: GeneratedModel, block: str) -> Iterator[_Tensor]:
         yield from _norm(model, f"{block}.{name}", width)
 
 
-def _attention(model: GeneratedModel, block: str) -> Iterator[_Tensor]:
+def _attention(model: GeneratedModel, block: str) -> Iterator[RandomTensor]:
     query_width, kv_width = model.heads * model.head_size, model.kv_heads * model.head_size
     if model.fused_qkv:
         rows = query_width + 2 * kv_width
-        yield from _projection(model, f"{block}.attn_qkv", rows, model.width, _QUERY_KEY_GAIN)
+        yield from _projection(model, f"{block}.attn_qkv", rows, model.width, QUERY_KEY_GAIN)
     else:
-        yield from _projection(model, f"{block}.attn_q", query_width, model.width, _QUERY_KEY_GAIN)
-        yield from _projection(model, f"{block}.attn_k", kv_width, model.width, _QUERY_KEY_GAIN)
+        yield from _projection(model, f"{block}.attn_q", query_width, model.width, QUERY_KEY_GAIN)
+        yield from _projection(model, f"{block}.attn_k", kv_width, model.width, QUERY_KEY_GAIN)
         yield from _projection(model, f"{block}.attn_v", kv_width, model.width)
     yield from _projection(model, f"{block}.attn_output", model.width, query_width)
 
 
-def _feed_forward(model: GeneratedModel, block: str) -> Iterator[_Tensor]:
+def _feed_forward(model: GeneratedModel, block: str) -> Iterator[RandomTensor]:
     def matrices(inner: int) -> dict[str, tuple[int, int]]:
         up_rows = 2 * inner if model.architecture == "phi3" else inner
         gate = {} if model.architecture in ("phi3", "gpt2") else {"ffn_gate": (inner, model.width)}
@@ -267,7 +275,7 @@ def _feed_forward(model: GeneratedModel, block: str) -> Iterator[_Tensor]:
         for name, shape in matrices(model.feed_forward_width).items():
             yield from _projection(model, f"{block}.{name}", *shape)
         return
-    yield _matrix(model, f"{block}.ffn_gate_inp", (model.experts, model.width), _ROUTER_GAIN, "F32")
+    yield _matrix(model, f"{block}.ffn_gate_inp", (model.experts, model.width), ROUTER_GAIN, "F32")
     for name, shape in matrices(model.expert_width or model.feed_forward_width).items():
         yield _matrix(model, f"{block}.{name}_exps", (model.experts, *shape))
     if model.shared_expert_width:
@@ -275,7 +283,7 @@ def _feed_forward(model: GeneratedModel, block: str) -> Iterator[_Tensor]:
             yield _matrix(model, f"{block}.{name}_shexp", shape)
 
 
-def _norm(model: GeneratedModel, stem: str, width: int) -> Iterator[_Tensor]:
+def _norm(model: GeneratedModel, stem: str, width: int) -> Iterator[RandomTensor]:
     yield _vector(f"{stem}.weight", width, 0.4, 1.6)
     if model.architecture == "gpt2":
         yield _vector(f"{stem}.bias", width, -0.8, 0.8)
@@ -283,7 +291,7 @@ def _norm(model: GeneratedModel, stem: str, width: int) -> Iterator[_Tensor]:
 
 def _projection(
     model: GeneratedModel, stem: str, rows: int, columns: int, gain: float = 1.0
-) -> Iterator[_Tensor]:
+) -> Iterator[RandomTensor]:
     yield _matrix(model, stem, (rows, columns), gain)
     biased = ("blk.*",) if model.biases is True else model.biases or ()
     if any(fnmatchcase(stem, pattern) for pattern in biased):
@@ -295,30 +303,23 @@ def _projection(
 
 def _matrix(
     model: GeneratedModel, stem: str, shape: tuple[int, ...], gain: float = 1.0, usual_type: str | None = None
-) -> _Tensor:
+) -> RandomTensor:
     """Or a stack of matrices."""
-    exceptions = (name for pattern, name in model.types.items() if fnmatchcase(stem, pattern))
-    type_name = next(exceptions, usual_type or model.weight_type)
-    rows, columns = math.prod(shape[:-1]), shape[-1]
-    generate = functools.partial(
-        random_matrix, type_name=type_name, rows=rows, columns=columns, deviation=gain / math.sqrt(columns)
-    )
-    return _Tensor(f"{stem}.weight", shape, type_name, generate)
+    type_name = stated_type(model.types, stem, usual_type or model.weight_type)
+    return matrix_tensor(f"{stem}.weight", shape, type_name, gain)
 
 
-def _neutral(tensor: _Tensor) -> _Tensor:
-    is_factor = len(tensor.shape) == 1 and not tensor.name.endswith(".bias")
+def _neutral(tensor: RandomTensor) -> RandomTensor:
+    is_factor = (len(tensor.shape) == 1 or "norm" in tensor.name) and not tensor.name.endswith(".bias")
     values = np.full(tensor.shape, is_factor, "<f4")
-    return _Tensor(tensor.name, tensor.shape, "F32", lambda _: values.view(np.uint8))
+    return RandomTensor(tensor.name, tensor.shape, "F32", lambda _: values.view(np.uint8))
 
 
-def _vector(name: str, length: int, low: float, high: float) -> _Tensor:
-    return _Tensor(
-        name, (length,), "F32", lambda stream: stream.uniform(low, high, length).astype("<f4").view(np.uint8)
-    )
+def _vector(name: str, length: int, low: float, high: float) -> RandomTensor:
+    return uniform_tensor(name, (length,), low, high)
 
 
-def _check_type_patterns(model: GeneratedModel, tensors: list[_Tensor]) -> None:
+def _check_type_patterns(model: GeneratedModel | ListedModel, tensors: list[RandomTensor]) -> None:
     """A misspelled pattern would quietly leave its type untested."""
     stems = [tensor.name.removesuffix(".weight") for tensor in tensors if len(tensor.shape) > 1]
     for pattern in model.types:

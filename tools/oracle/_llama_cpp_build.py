@@ -71,15 +71,26 @@ def cpu_back_end(target: str) -> Path:
 
 
 def logits_program() -> Path:
-    libraries = programs()
-    source = folder() / "source"
-    program = folder() / f"llama-logits-{_short_hash(_LOGITS_SOURCE.read_text())}"
+    return _program(_LOGITS_SOURCE, ["include", "ggml/include"], ["llama"])
+
+
+def test_models_program() -> Path:
+    """llama.cpp's test-llama-archs, which writes a tiny model of each architecture."""
+    programs()
+    source = folder() / "source" / "tests" / "test-llama-archs.cpp"
+    includes = ["include", "ggml/include", "common", "vendor"]
+    return _program(source, includes, ["llama-common", "llama", "ggml", "ggml-base"])
+
+
+def _program(source: Path, includes: Sequence[str], libraries: Sequence[str]) -> Path:
+    built = programs()
+    program = folder() / f"{source.stem}-{_short_hash(source.read_text())}"
     if not program.exists():
         compiler = shlex.split(os.environ.get("CXX") or "c++")
-        includes = [f"-I{source / 'include'}", f"-I{source / 'ggml' / 'include'}"]
-        linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama"]
-        with progress.step(f"Compiling {_LOGITS_SOURCE.name}"), whole_file(program) as draft:
-            output_of([*compiler, "-std=c++20", "-O1", *includes, _LOGITS_SOURCE, *linking, "-o", draft])
+        headers = [f"-I{folder() / 'source' / name}" for name in includes]
+        linking = [f"-L{built}", f"-Wl,-rpath,{built}", *(f"-l{name}" for name in libraries)]
+        with progress.step(f"Compiling {source.name}"), whole_file(program) as draft:
+            output_of([*compiler, "-std=c++20", "-O1", *headers, source, *linking, "-o", draft])
     return program
 
 
