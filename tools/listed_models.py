@@ -54,12 +54,14 @@ class RandomTensor:
 
 @dataclass(frozen=True, kw_only=True)
 class ListedModel:
-    """The fields after `shapes` are as in a `GeneratedModel`."""
+    """The fields without a description are as in a `GeneratedModel`."""
 
     architecture: str
     keys: Mapping[str, KeyValue]
     """Without the architecture's prefix, but for those that start with `tokenizer.`."""
     shapes: Mapping[str, Shape]
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """Of the values of the tensors that match a pattern, in place of the usual ones."""
     weight_type: str = "Q8_0"
     """A matrix whose rows are not whole blocks of it is F32."""
     types: Mapping[str, str] = field(default_factory=dict)
@@ -73,7 +75,8 @@ class ListedModel:
 
     def tensors(self) -> Iterator[RandomTensor]:
         for name, shape in self.shapes.items():
-            if bounds := next((bounds for key, bounds in _RANGES.items() if fnmatchcase(name, key)), None):
+            ranges = [*self.ranges.items(), *_RANGES.items()]
+            if bounds := next((bounds for key, bounds in ranges if fnmatchcase(name, key)), None):
                 yield uniform_tensor(name, shape, *bounds)
             else:
                 gain = next((gain for key, gain in _GAINS.items() if fnmatchcase(name, key)), 1.0)

@@ -8,12 +8,13 @@ import importlib
 # Importing `typing` for this constant would take longer than all the rest of this file.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._api import compile, load, load_embedder
+    from ._api import compile, load, load_embedder, load_reranker
     from ._bundle.options import CompileOptions
     from ._errors import PacklaneError
     from ._runtime.embedder import Embedder
     from ._runtime.model import Model
     from ._runtime.reply import Reply
+    from ._runtime.reranker import Reranker
     from ._runtime.sampling import Sampling
 
 __all__ = [
@@ -22,10 +23,12 @@ __all__ = [
     "Model",
     "PacklaneError",
     "Reply",
+    "Reranker",
     "Sampling",
     "compile",
     "load",
     "load_embedder",
+    "load_reranker",
 ]
 
 

@@ -12,6 +12,7 @@ from ._runtime.devices import device_for, parse_device
 from ._runtime.embedder import Embedder
 from ._runtime.model import Model
 from ._runtime.reply import Reply
+from ._runtime.reranker import Reranker
 from ._runtime.sampling import Sampling
 from ._text.chat_formats import template_source
 
@@ -21,10 +22,12 @@ __all__ = [
     "Model",
     "PacklaneError",
     "Reply",
+    "Reranker",
     "Sampling",
     "compile",
     "load",
     "load_embedder",
+    "load_reranker",
 ]
 
 
@@ -71,6 +74,18 @@ def load_embedder(
 ) -> Embedder:
     """As `load`, for a model that gives embeddings."""
     return Embedder(open_bundle(Path(model), options, device, runtime), threads, device)
+
+
+def load_reranker(
+    model: str | Path,
+    *,
+    threads: int | None = None,
+    device: str | None = None,
+    runtime: RuntimeName | None = None,
+    **options: Unpack[CompileOptions],
+) -> Reranker:
+    """As `load`, for a model that scores documents for a query."""
+    return Reranker(open_bundle(Path(model), options, device, runtime), threads, device)
 
 
 def open_bundle(

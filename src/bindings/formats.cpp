@@ -1,6 +1,7 @@
 #include "backends/cpu/formats.h"
 
 #include "bindings/bindings.h"
+#include "models/families/families.h"
 #include "packlane/tensor/format.h"
 
 namespace packlane::bindings {
@@ -23,6 +24,13 @@ nb::dict format_to_python(const Format& format) {
 }  // namespace
 
 void bind_formats(nb::module_& module) {
+  module.def("architectures", [] {
+    nb::dict published;
+    for (const models::Family& family : models::kFamilies) {
+      published[to_python(family.architecture)] = family.models;
+    }
+    return published;
+  });
   module.def("formats", [] {
     nb::list entries;
     for (const Format* format : all_formats()) {

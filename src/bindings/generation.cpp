@@ -129,6 +129,7 @@ void bind_scheduler(nb::module_& module) {
       .def(nb::init<Ids, SamplingOptions, Ids, int64_t>())
       .def_ro("prompt", &Request::prompt)
       .def_rw("adjustments", &Request::adjustments)
+      .def_rw("suppressed_tokens", &Request::suppressed_tokens)
       .def_rw("top_logprobs", &Request::top_logprobs)
       .def_rw("cache_scope", &Request::cache_scope)
       .def_rw("stable_tokens", &Request::stable_tokens)

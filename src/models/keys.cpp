@@ -1,5 +1,6 @@
 #include "models/keys.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -11,6 +12,11 @@ namespace {
 /// NaN, which passes no range check, if the value is not one number.
 double number_or_nan(const MetadataValue& value) {
   return as_number(value).value_or(std::numeric_limits<double>::quiet_NaN());
+}
+
+bool is_whole_within(double number, int64_t least, int64_t most) {
+  return number >= static_cast<double>(least) && number <= static_cast<double>(most) &&
+         number == std::floor(number);
 }
 
 template <class Element>
@@ -25,20 +31,46 @@ std::optional<std::vector<double>> numbers_in(const MetadataValue* value) {
 }  // namespace
 
 int64_t Keys::count(std::string_view name, int64_t limit, std::optional<int64_t> fallback) {
+  return count_from(1, name, limit, fallback);
+}
+
+int64_t Keys::count_or_zero(std::string_view name, int64_t limit, int64_t fallback) {
+  return count_from(0, name, limit, fallback);
+}
+
+int64_t Keys::count_from(int64_t least, std::string_view name, int64_t limit,
+                         std::optional<int64_t> fallback) {
   const MetadataValue* value = read(name);
   if (value == nullptr && fallback) {
     return *fallback;
   }
-  const double found = value != nullptr ? number_or_nan(*value) : 0;
-  if (found >= 1 && found <= static_cast<double>(limit) && found == std::floor(found)) {
-    return static_cast<int64_t>(found);
+  const double found = value != nullptr ? number_or_nan(*value) : -1;
+  if (!is_whole_within(found, least, limit)) {
+    refuse(name, text("it must be one whole number from ", least, " to ", limit));
   }
-  refuse(name, text("it must be one whole number from 1 to ", limit));
+  return static_cast<int64_t>(found);
 }
 
-int64_t Keys::count_or_zero(std::string_view name, int64_t limit, int64_t fallback) {
-  const MetadataValue* value = read(name);
-  return value != nullptr && as_number(*value) == 0 ? 0 : count(name, limit, fallback);
+std::vector<int64_t> Keys::counts(std::string_view name, size_t layers, int64_t limit,
+                                  std::optional<int64_t> fallback) {
+  if (const MetadataValue* value = find(name);
+      value == nullptr || as_number(*value) || per_layer(name, layers).empty()) {
+    std::vector same(layers, count_from(0, name, limit, fallback));
+    return same;
+  }
+  std::vector<int64_t> each;
+  for (const double found : per_layer(name, layers)) {
+    if (!is_whole_within(found, 0, limit)) {
+      refuse(name, text("each element must be a whole number from 0 to ", limit));
+    }
+    each.push_back(static_cast<int64_t>(found));
+  }
+  return each;
+}
+
+double Keys::multiplier(std::string_view name, double fallback) {
+  const double stated = number(name, 0);
+  return stated == 0 ? fallback : stated;
 }
 
 double Keys::number(std::string_view name, std::optional<double> fallback) {
@@ -70,10 +102,10 @@ std::vector<double> Keys::per_layer(std::string_view name, size_t layers) {
        {numbers_in<bool>(value), numbers_in<int64_t>(value), numbers_in<double>(value)}) {
     if (numbers) {
       read(name);
-      if (numbers->size() != layers) {
+      if (numbers->size() != layers && numbers->size() != layers + more_layers_) {
         refuse(name, text("it must have one element for each of the ", layers, " layers"));
       }
-      return *numbers;
+      return {numbers->begin(), numbers->begin() + static_cast<int64_t>(layers)};
     }
   }
   return {};
@@ -98,6 +130,14 @@ void Keys::refuse(std::string_view name, std::string_view cause) const {
   const auto entry = metadata_.find(key);
   fail("key ", in_quotes(key), " is ",
        entry == metadata_.end() ? "missing" : describe(entry->second), ": ", cause);
+}
+
+bool Keys::is_unread(std::string_view name) const {
+  return !read_.contains(text(prefix_, name));
+}
+
+bool Keys::has_tensor(std::string_view name) const {
+  return std::ranges::count(tensor_names_, name) > 0;
 }
 
 std::vector<std::string> Keys::unread() const {

@@ -3,13 +3,6 @@
 #include "packlane/tensor/ops.h"
 
 namespace packlane::models {
-namespace {
-
-Tensor through(const Block& block, const Tensor& x, Pass& pass) {
-  return block ? block(x, pass) : x;
-}
-
-}  // namespace
 
 Layer compose_layer(LayerBlocks blocks, Wiring wiring, double residual_scale) {
   const auto parts = std::make_shared<const LayerBlocks>(std::move(blocks));

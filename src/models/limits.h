@@ -8,6 +8,10 @@ namespace packlane::models {
 inline constexpr int64_t kMaxLayers = 1024;
 inline constexpr int64_t kMaxHeads = 1024;
 inline constexpr int64_t kMaxHeadSize = 4096;
+/// As in llama.cpp. Qwen3.5 has 512.
+inline constexpr int64_t kMaxExperts = 1024;
+/// Of a convolution. Published models have 3 or 4.
+inline constexpr int64_t kMaxTaps = 64;
 /// Of the embedding and of the feed-forward network.
 inline constexpr int64_t kMaxWidth = int64_t{1} << 20;
 inline constexpr int64_t kMaxVocabulary = int64_t{1} << 24;

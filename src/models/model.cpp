@@ -14,15 +14,14 @@ const models::Family& family_of(const Metadata& metadata) {
     fail("key 'general.architecture' is missing");
   }
   const auto* architecture = std::get_if<std::string>(&entry->second);
-  std::vector<std::string_view> known;
   for (const models::Family& family : models::kFamilies) {
     if (architecture != nullptr && *architecture == family.architecture) {
       return family;
     }
-    known.push_back(family.architecture);
   }
-  fail("architecture ", describe(entry->second), " is not supported; the supported ones are ",
-       join(known));
+  fail("architecture ", describe(entry->second),
+       " is not supported; `packlane architectures` lists the ", std::size(models::kFamilies),
+       " that are");
 }
 
 /// Repositories keep these beside their models, in GGUF files too.
@@ -57,7 +56,7 @@ Model checked_model(const ModelSource& source) {
   refuse_prism_keys(*source.metadata);
 
   // Keys go first: one that is not supported explains more than the odd tensors that come with it.
-  models::Keys keys(*source.metadata, std::string(family.architecture));
+  models::Keys keys(*source.metadata, std::string(family.architecture), source.tensor_names);
   const models::Description description = family.describe(keys);
   models::require_consistent_keys(keys, description);
   models::check_unread_keys(keys, source);

@@ -16,6 +16,8 @@ enum class Task : uint8_t {
   kGenerate,
   /// A vector for a whole text.
   kEmbed,
+  /// Scores for a query and a document.
+  kRank,
 };
 
 struct Model {
@@ -23,7 +25,7 @@ struct Model {
   Task task = Task::kGenerate;
   int64_t vocabulary = 0;
   int64_t trained_context = 0;
-  /// For embeddings: "mean", "cls" or "last". Empty if the file names none.
+  /// For a whole text: "mean", "cls" or "last". Empty if the file names none.
   std::string pooling = {};
   std::vector<StateRequest> states = {};
   /// From i32 [rows] to the residual stream.
@@ -31,6 +33,8 @@ struct Model {
   std::vector<models::Layer> layers = {};
   /// From the residual stream to the logits, or to the vectors that are pooled.
   models::Block output = nullptr;
+  /// From pooled vectors to the embeddings or the scores.
+  models::Block pooled_head = nullptr;
 
   /// Runs tokens up to the last mixer that writes a state. Gives that layer's input, what its mixer
   /// gave, and `pass.carried`.

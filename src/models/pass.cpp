@@ -6,6 +6,7 @@ namespace packlane::models {
 
 std::string Loader::declare(StateRequest state) {
   if (!keeps_sequences) {
+    state.window = 0;
     const auto is_alike = [&state](const StateRequest& other) {
       return other.content == state.content && other.shape == state.shape;
     };

@@ -28,6 +28,14 @@ struct Pass {
 /// A part of a model that takes rows and gives as many.
 using Block = std::function<Tensor(const Tensor& x, Pass& pass)>;
 
+/// An empty block leaves x as it is.
+inline Tensor through(const Block& block, const Tensor& x, Pass& pass) {
+  return block ? block(x, pass) : x;
+}
+
+/// From tokens and their embeddings to rows that the layers read.
+using SideInput = std::function<Tensor(const Tensor& tokens, const Tensor& x, Pass& pass)>;
+
 /// The part of a layer through which tokens see each other, such as attention.
 struct Mixer {
   Block mix;

@@ -12,7 +12,7 @@ namespace {
 constexpr auto kFeatureSwitches = std::to_array<std::string_view>(
     {"attention.clamp_kqv", "attention.max_alibi_bias", "attention.scale",
      "attention.shared_kv_layers", "attn_logit_softcapping", "expert_count",
-     "final_logit_softcapping", "nextn_predict_layers", "rope.scaling.alpha"});
+     "final_logit_softcapping", "rope.scaling.alpha"});
 
 /// These change nothing at 1, and writers give 0 for one that does not apply.
 constexpr auto kMultipliers =
@@ -21,8 +21,9 @@ constexpr auto kMultipliers =
 /// Converters copy these from a checkpoint's config whether or not the model uses them. Each entry
 /// is the start of a name.
 constexpr auto kIdleStems = std::to_array<std::string_view>(
-    {"attention.layer_norm_", "attention.sliding_window", "classifier.", "expert_", "mm.", "rope.",
-     "ssm.", "tensor_data_layout", "use_parallel_residual", "vision.", "vocab_size"});
+    {"attention.layer_norm_", "attention.sliding_window", "classifier.", "expert_",
+     "leading_dense_block_count", "mm.", "n_deepstack_layers", "rope.", "ssm.",
+     "tensor_data_layout", "use_parallel_residual", "vision.", "vocab_size"});
 
 }  // namespace
 

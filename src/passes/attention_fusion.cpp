@@ -14,7 +14,8 @@ using FusedCall = NamedOperands<Value>;
 void join_cache_write(Graph& graph, NodeId id) {
   const FusedCall attend(graph.nodes[id].inputs, graph.nodes[id].attributes);
   const NodeId writer = attend["key_cache"].node;
-  if (graph.nodes[writer].op != &kCacheWriteOp || attend["value_cache"] != Value{writer, 1}) {
+  if (graph.nodes[writer].op != &kCacheWriteOp ||
+      (attend.has("value_cache") && attend["value_cache"] != Value{writer, 1})) {
     return;
   }
   const FusedCall write(graph.nodes[writer].inputs, graph.nodes[writer].attributes);
@@ -34,8 +35,9 @@ void join_cache_write(Graph& graph, NodeId id) {
     joined.add(role, joined.has(role) ? std::nullopt : attend.find(role));
   }
   graph.replace(id, kAttentionOp, joined.values(), joined.attributes);
-  graph.replace_uses({writer, 0}, {id, 1});
-  graph.replace_uses({writer, 1}, {id, 2});
+  for (size_t cache = 0; cache < graph.nodes[writer].outputs.size(); ++cache) {
+    graph.replace_uses({writer, cache}, {id, 1 + cache});
+  }
 }
 
 /// The nodes that make the call's queries and, if it has them, its keys. It is empty unless they

@@ -133,7 +133,7 @@ class LinearFusion {
 
   void fold_split(NodeId id) {
     std::optional<Linear> linear = product_under(id, kSplitOp);
-    if (!linear) {
+    if (!linear || graph_.nodes[id].attributes.contains("heads")) {
       return;
     }
     // A kernel takes each part for a weight of its own, so it must start a tile and need no
@@ -142,7 +142,8 @@ class LinearFusion {
     const int64_t step = encoding.is_per_element() ? 1 : kernels::kTileRows;
     linear->parts = graph_.nodes[id].attributes.list("widths");
     if (encoding.trailer_bytes() == 0 &&
-        std::ranges::all_of(linear->parts, [step](int64_t rows) { return rows % step == 0; })) {
+        std::all_of(linear->parts.begin(), linear->parts.end() - 1,
+                    [step](int64_t rows) { return rows % step == 0; })) {
       rewrite(id, kLinearOp, *linear);
     }
   }

@@ -48,15 +48,26 @@ BatchShape one_sequence(const ModelProgram& program, int64_t rows) {
   return {rows, program.slots() > 1 ? BatchKind::kOneSlot : BatchKind::kSequence, program.slots()};
 }
 
-/// The text's vector under each pooling, [3, width], and the same at length 1.
-Tensors pooled(const Tensor& x, const Batch& batch) {
+/// The text's vector under each pooling, [3, width].
+Tensor pooled(const Tensor& x, const Batch& batch) {
   const Tensor count = slice(batch.span, 0, 1, 2);
   // Padding rows may hold anything, NaN included.
   const Tensor valid = select(reshape(less(iota(x.size(0)), count), {-1, 1}), x, 0.0);
   const Tensor mean = reduce_sum(valid, {0}, true) / cast(count, DType::kF32);
   const Tensor first = slice(x, 0, 0, 1);
   const Tensor last = gather(x, count - 1);
-  const Tensor vectors = concat({mean, first, last}, 0);
+  return concat({mean, first, last}, 0);
+}
+
+/// A reranker's scores, or an embedding under each pooling and the same at length 1.
+Tensors results_for_a_text(const Model& model, const Tensors& hidden, models::Pass& pass) {
+  const Tensor all = pooled(model.finish(hidden, pass), pass.batch);
+  if (model.task == Task::kRank) {
+    constexpr std::array<std::string_view, 3> kPoolings = {"mean", "cls", "last"};
+    const int64_t row = std::ranges::find(kPoolings, model.pooling) - kPoolings.begin();
+    return {model.pooled_head(slice(all, 0, row, row + 1), pass)};
+  }
+  const Tensor vectors = model.pooled_head(all, pass);
   const Tensor length = sqrt(reduce_sum(vectors * vectors, {1}, true));
   return {vectors, vectors / maximum(length, 1e-30)};
 }
@@ -119,12 +130,13 @@ std::vector<StateSpec> states_as_in(const Graph& graph, std::vector<StateSpec> s
 
 Graph trace_batch(const ModelProgram& program, int64_t rows) {
   const Model& model = program.model();
-  EntryTrace trace(model.task == Task::kGenerate ? "prefill" : "embed", program.states());
+  constexpr std::array kNameByTask = {"prefill", "embed", "rank"};
+  EntryTrace trace(kNameByTask.at(static_cast<size_t>(model.task)), program.states());
   const Tensor tokens = trace.input("tokens", {rows});
   models::Pass pass = {trace.batch(one_sequence(program, rows)), trace.states, program.context()};
   Tensors outputs = model.hidden(tokens, pass);
   if (model.task != Task::kGenerate) {
-    return trace.finish(pooled(model.finish(outputs, pass), pass.batch));
+    return trace.finish(results_for_a_text(model, outputs, pass));
   }
   const Tensor last = slice(pass.batch.span, 0, 1, 2) - 1;
   Tensors last_rows;

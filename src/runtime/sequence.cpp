@@ -33,6 +33,9 @@ Sequence::Sequence(Request request, int64_t context, int64_t vocabulary)
   }
   require_known_ids("prompt token", tokens_, vocabulary);
   require_known_ids("stop token", request_.stop_tokens, vocabulary);
+  for (const int32_t token : request_.suppressed_tokens) {
+    request_.adjustments.biases[token] = -std::numeric_limits<float>::infinity();
+  }
   for (const auto& [token, bias] : request_.adjustments.biases) {
     require_known_ids("biased token", {&token, 1}, vocabulary);
   }

@@ -95,7 +95,8 @@ Tensor Session::decode(std::span<const Row> rows) {
 
 Tensors Session::embed(std::span<const int32_t> tokens) {
   check_tokens(tokens, 0);
-  return call("embed", {token_vector(tokens), span_for("embed", 0, 0, std::ssize(tokens))});
+  const std::string_view name = manifest_.find_entry_point("rank") != nullptr ? "rank" : "embed";
+  return call(name, {token_vector(tokens), span_for(name, 0, 0, std::ssize(tokens))});
 }
 
 Tensors Session::call(std::string_view name, Tensors inputs) {

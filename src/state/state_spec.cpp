@@ -27,7 +27,11 @@ StateSpec allocate_cache(const StateRequest& request, const StateOptions& option
       state.rewind = ring - least + options.rows;
     }
   }
-  const bool holds_keys = request.content == StateRequest::Content::kKeys;
+  if (request.content == StateRequest::Content::kLatent &&
+      lowercase(options.key_type + options.value_type) != "f16f16") {
+    fail("this model's cache is compressed already, and can only be f16");
+  }
+  const bool holds_keys = request.content != StateRequest::Content::kValues;
   state.spec = spec_of(holds_keys ? options.key_type : options.value_type, state.capacity);
   return state;
 }

@@ -12,11 +12,12 @@ namespace packlane {
 
 /// What a block needs to remember of one sequence, whatever the options.
 struct StateRequest {
-  enum class Content : uint8_t { kKeys, kValues, kRecurrent };
+  enum class Content : uint8_t { kKeys, kValues, kLatent, kRecurrent };
 
   std::string name;
   Content content;
-  /// [heads, head size] for keys and values. A recurrent state is f32 of this shape.
+  /// [heads, head size] for keys, values and a latent cache. A recurrent state is f32 of this
+  /// shape.
   Shape shape;
   /// For keys and values: how many of the latest positions a token sees, or 0 for all.
   int64_t window = 0;

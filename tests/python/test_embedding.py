@@ -83,9 +83,9 @@ def test_plan_and_verify_take_an_embedding_model(bert):
 
 def test_the_wrong_kind_of_model_is_named(bert, chat_bundle, tmp_path):
     assert "use `packlane embed`" in error_of("run", "-m", bert, "-p", "a")
-    with pytest.raises(PacklaneError, match="a llama model gives no embeddings"):
+    with pytest.raises(PacklaneError, match="this llama model gives text, and no embeddings"):
         packlane.load_embedder(chat_bundle)
-    with pytest.raises(PacklaneError, match=r"bert\.pooling_type.*no reranking"):
+    with pytest.raises(PacklaneError, match=r"tensor 'cls\.output\.weight' is missing"):
         packlane.load_embedder(write_bert(tmp_path / "reranker.gguf", pooling=4))
     with pytest.raises(PacklaneError, match="context of 45 tokens is longer than the 44 positions"):
         packlane.load_embedder(bert, context=CONTEXT + 1)

@@ -1,7 +1,7 @@
 import pytest
 
 from packlane import _core
-from tools.codegen import encodings_table, option_types
+from tools.codegen import architectures_table, encodings_table, option_types
 
 
 def test_the_table_of_types_is_current():
@@ -9,6 +9,11 @@ def test_the_table_of_types_is_current():
         pytest.skip("this build has no tuned kernels")
     page = encodings_table.PAGE.read_text()
     assert f"\n\n{encodings_table.table()}\n" in page, "run: python -m tools.codegen.encodings_table"
+
+
+def test_the_table_of_architectures_is_current():
+    page = architectures_table.PAGE.read_text()
+    assert f"\n\n{architectures_table.table()}\n" in page, "run: python -m tools.codegen.architectures_table"
 
 
 def test_the_type_of_the_compile_options_is_current():

@@ -1,6 +1,7 @@
 """States that cannot be rewound everywhere never give other results than a fresh start."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ import packlane
 from packlane import _core
 from packlane._text.conversation import Prompt
 from tools.generated_models import SHAPES, GeneratedModel, write_model
+from tools.model_lists import Sizes, delta_net
 
 WINDOWED = GeneratedModel(
     architecture="gemma3",
@@ -33,6 +35,18 @@ def windowed(tmp_path_factory):
     path = tmp_path_factory.mktemp("windowed") / "model.gguf"
     write_model(WINDOWED, path)
     return path
+
+
+@pytest.fixture(scope="module")
+def recurrent(tmp_path_factory):
+    path = tmp_path_factory.mktemp("recurrent") / "model.gguf"
+    write_model(delta_net("qwen35", Sizes(layers=4, vocabulary=WINDOWED.vocabulary), tokenizer=True), path)
+    return path
+
+
+def forget_everything(model):
+    for slot in range(model._slots):
+        model._session.memory.keep_prefix(slot, 0)
 
 
 def random_tokens(generator, count):
@@ -69,12 +83,13 @@ def test_logits_are_right_far_past_the_window(options, tolerance, windowed):
 
 
 @needs_exact_kernels
-def test_a_turn_costs_only_its_new_tokens_and_an_edit_gives_a_fresh_reply(windowed):
-    model, fresh = packlane.load(windowed), packlane.load(windowed)
+@pytest.mark.parametrize("kind", ["windowed", "recurrent"])
+def test_a_turn_costs_only_its_new_tokens_and_an_edit_gives_a_fresh_reply(kind, request):
+    model, fresh = (packlane.load(request.getfixturevalue(kind), slots=3) for _ in range(2))
 
     def answer(messages):
         reply = model.chat(messages, max_tokens=300, sampling=SEEDED)
-        fresh.logits([1])
+        forget_everything(fresh)
         assert reply.text() == fresh.chat(messages, max_tokens=300, sampling=SEEDED).text()
         return reply
 
@@ -91,9 +106,13 @@ def test_a_turn_costs_only_its_new_tokens_and_an_edit_gives_a_fresh_reply(window
 
 
 @needs_exact_kernels
-@pytest.mark.parametrize("options", [{}, {"cache_type_k": "q4_0"}], ids=str)
-def test_any_history_of_requests_gives_the_replies_of_a_fresh_start(options, windowed, monkeypatch):
-    model, fresh = (packlane.load(windowed, slots=3, **options) for _ in range(2))
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("windowed", {}), ("windowed", {"cache_type_k": "q4_0"}), ("recurrent", {})],
+    ids=str,
+)
+def test_any_history_of_requests_gives_the_replies_of_a_fresh_start(kind, options, request, monkeypatch):
+    model, fresh = (packlane.load(request.getfixturevalue(kind), slots=3, **options) for _ in range(2))
     functions = set()
     watch_calls(monkeypatch, model, lambda name, _: functions.add(name))
     generator = random.Random(1)
@@ -109,10 +128,25 @@ def test_any_history_of_requests_gives_the_replies_of_a_fresh_start(options, win
             next(reply, None)
         else:
             reply.text()
-        for slot in range(3):
-            fresh._session.memory.keep_prefix(slot, 0)
+        forget_everything(fresh)
         expected = fresh._start(Prompt(prompt), len(reply.tokens), SEEDED)
         expected.text()
         assert reply.tokens == expected.tokens
         texts += [prompt + reply.tokens, prompt][: generator.randint(1, 2)]
     assert {"save_state", "load_state", "copy_slot"} <= functions
+
+
+@needs_exact_kernels
+def test_requests_that_share_a_recurrent_models_steps_get_their_own_replies(recurrent):
+    model, generator = packlane.load(recurrent, slots=3), random.Random(2)
+    shared = random_tokens(generator, 150)
+    prompts = [shared + random_tokens(generator, count) for count in (1, 40, 140, 7, 0)]
+
+    def answer(prompt):
+        return model._start(Prompt(prompt), 60, SEEDED).text()
+
+    with ThreadPoolExecutor(len(prompts)) as pool:
+        together = list(pool.map(answer, prompts))
+    for prompt, reply in zip(prompts, together, strict=True):
+        forget_everything(model)
+        assert answer(prompt) == reply

@@ -35,6 +35,8 @@ def pieces(metadata, text, **options):
         "gpt-2",
         "llama-bpe",
         "qwen2",
+        "qwen35",
+        "gemma-4",
         "refact",
         "starcoder",
         "deepseek-coder",
@@ -54,7 +56,7 @@ def test_real_vocabularies_give_the_ids_of_llama_cpp(name):
         ids = [int(token) for token in line.split()]
         assert tokenizer.encode(text, add_bos=False, parse_special=False) == ids, text
         if name != "bert-bge":
-            prefix = " " if text and not tokenizer.settings.byte_level else ""
+            prefix = " " if text and name in ("llama-spm", "phi-3") else ""
             assert "".join(streamed(tokenizer, [], ids)) == prefix + text
 
 
@@ -80,6 +82,8 @@ def test_tekken_knows_the_case_of_every_letter():
         ("llama-bpe", "123|456|7|Ġa|->|b|ĠI|'M|Ġ|ĠaB|čĊ|c"),
         ("qwen2", "1|2|3|4|5|6|7|Ġa|->|b|ĠI|'M|Ġ|ĠaB|čĊ|c"),
         ("tekken", "1|2|3|4|5|6|7|Ġa|->|b|ĠI|'M|Ġ|Ġa|B|čĊ|c"),
+        ("kimi-k2", "123|456|7|Ġa|->|b|ĠI'M|Ġ|Ġa|B|čĊ|c"),
+        ("tiny_aya", "1|234|567|Ġa|->|b|ĠI'M|Ġ|Ġa|B|čĊ|c"),
         ("default", "123|456|7|Ġa|->|b|ĠI|'|M|Ġ|ĠaB|č|Ċ|c"),
     ],
 )
@@ -405,3 +409,26 @@ def test_text_that_is_not_utf8_is_refused():
 def test_a_damaged_tokenizer_json_is_refused():
     with pytest.raises(PacklaneError, match=r"tokenizer\.json: not a usable"):
         Tokenizer('{"model":', TextSettings())
+
+
+def test_unigram_gives_the_ids_of_llama_cpp():
+    tokenizer = load(real_metadata("nomic-bert-moe"))
+    assert tokenizer.encode("  \uff28ello\tworld, naïve 中文 ") == [
+        0,
+        35378,
+        8999,
+        4,
+        24,
+        9392,
+        272,
+        6,
+        32095,
+        2,
+    ]
+    assert 0 not in tokenizer.encode("<s>", add_bos=False, parse_special=False)
+
+
+def test_gemma_4_stops_where_a_tools_result_would_start():
+    metadata = real_metadata("gemma-4")
+    stops = spell(metadata, load(metadata).settings.stop_tokens)
+    assert set(stops) == {"<eos>", "<turn|>", "<|tool_response>"}

@@ -1,6 +1,7 @@
 """Tokens per second of Packlane and llama.cpp, measured in alternation."""
 
 import json
+import math
 import statistics
 from collections import defaultdict
 from dataclasses import dataclass
@@ -52,19 +53,23 @@ class Comparison:
 
     def share_of_limit(self) -> float:
         """For a prompt, of the peak int8 rate. For generation, of the read bandwidth."""
-        tensors = _core.GgufFile(self.workload.model).tensors()
-        speed = statistics.median(self.packlane) / 1e9
-        if self.test.startswith("pp"):
-            shapes = [
-                tensor["layout"]["shape"] for name, tensor in tensors.items() if name.startswith("blk.")
-            ]
-            operations = sum(2 * shape[0] * shape[1] for shape in shapes if len(shape) == 2)
-            return float(speed * operations / self.limits.peak_int8_gops)
+        file = _core.GgufFile(self.workload.model)
+        tensors, keys = file.tensors(), file.metadata(longest=0)
+        stem = keys["general.architecture"]
+        chosen = keys.get(f"{stem}.expert_used_count", 1) / (keys.get(f"{stem}.expert_count") or 1)
+        # A token reads only one row of a table.
+        tensors.pop("per_layer_token_embd.weight", None)
         if "output.weight" in tensors:
             del tensors["token_embd.weight"]
-        return float(
-            speed * sum(tensor["bytes"] for tensor in tensors.values()) / self.limits.read_gb_per_second
-        )
+        operations = weight_bytes = 0.0
+        for name, tensor in tensors.items():
+            shape, share = tensor["layout"]["shape"], chosen if "_exps" in name else 1
+            weight_bytes += share * tensor["bytes"]
+            operations += 2 * share * math.prod(shape) * (name.startswith("blk.") and len(shape) > 1)
+        speed = statistics.median(self.packlane) / 1e9
+        if self.test.startswith("pp"):
+            return speed * operations / self.limits.peak_int8_gops
+        return speed * weight_bytes / self.limits.read_gb_per_second
 
 
 def measure_limits(workload: Workload) -> Limits:

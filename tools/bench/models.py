@@ -5,12 +5,14 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from packlane._errors import PacklaneError
 from packlane._system import progress
 from packlane._system.files import cache_folder, whole_file
 from tools import generated_models
 from tools._process import PACKLANE, output_of, run_tool
+from tools.model_lists import Sizes, delta_net, gemma4, gpt_oss, lfm
 from tools.oracle import llama_cpp
 
 _SMOLLM2_REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -65,17 +67,92 @@ def _generate(shape: str, mix: str, output: Path) -> None:
     generated_models.write_model(model, output)
 
 
+def _generate_family(name: str, output: Path) -> None:
+    """The shape of a published model. Gemma has its real vocabulary."""
+    mix: dict[str, Any] = {
+        "weight_type": "Q4_K",
+        "types": {"*token_embd": "Q6_K", "*.attn_v": "Q6_K", "*[02468].ffn_down": "Q6_K"},
+    }
+    if name.startswith("qwen"):
+        sizes = Sizes(
+            layers=24,
+            width=1024,
+            heads=8,
+            kv_heads=2,
+            head_size=256,
+            feed_forward_width=3584,
+            vocabulary=248320,
+            context=262144,
+            key_heads=16,
+            value_heads=16,
+            state_size=128,
+            value_size=128,
+        )
+        model = delta_net("qwen35", sizes, tokenizer=True, **mix)
+    elif name.startswith("gemma"):
+        sizes = Sizes(
+            layers=35,
+            width=1536,
+            heads=8,
+            kv_heads=1,
+            head_size=256,
+            feed_forward_width=6144,
+            vocabulary=262144,
+            context=131072,
+            window=512,
+        )
+        model = gemma4(
+            sizes,
+            period=5,
+            shared=20,
+            per_layer=256,
+            vocabulary_file=llama_cpp.vocabulary_file("gemma-4"),
+            **mix,
+        )
+    elif name.startswith("lfm"):
+        sizes = Sizes(
+            layers=16,
+            width=2048,
+            heads=32,
+            kv_heads=8,
+            head_size=64,
+            feed_forward_width=8192,
+            vocabulary=65536,
+            context=128000,
+        )
+        model = lfm("lfm2", sizes, [2, 5, 8, 10, 12, 14], tokenizer=True, **mix)
+    else:
+        sizes = Sizes(
+            layers=4,
+            width=2880,
+            heads=64,
+            kv_heads=8,
+            head_size=64,
+            feed_forward_width=2880,
+            vocabulary=201088,
+            context=131072,
+            window=128,
+            experts=32,
+            used_experts=4,
+            expert_width=2880,
+        )
+        model = gpt_oss(sizes, tokenizer=True)
+    generated_models.write_model(model, output)
+
+
+FAMILY_MODELS = ("qwen3.5-0.8b-Q4_K_M", "gemma4-e2b-Q4_K_M", "lfm2-1.2b-Q4_K_M", "gpt-oss-4-layers-MXFP4")
 LARGE_MODEL = "8b-Q4_K_M"
 _GENERATED = {f"1b-{mix}": functools.partial(_generate, "llama-3.2-1b", mix) for mix in _MIXES}
 _RECIPES: dict[str, Callable[[Path], None]] = {
     "smollm2-135m-F16": _convert_smollm2,
     **_QUANTIZED_SMOLLM2,
     **_GENERATED,
+    **{name: functools.partial(_generate_family, name) for name in FAMILY_MODELS},
     LARGE_MODEL: functools.partial(_generate, "llama-3.1-8b", "Q4_K_M"),
 }
 
 REAL_MODELS = tuple(_QUANTIZED_SMOLLM2)
-ALL_MODELS = (*REAL_MODELS, *_GENERATED)
+ALL_MODELS = (*REAL_MODELS, *_GENERATED, *FAMILY_MODELS)
 
 
 def model_path(name_or_file: str) -> Path:

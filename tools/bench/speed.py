@@ -15,7 +15,7 @@ from tools._process import run_tool
 from tools.bench import _chart, _cpu, _whole_runs
 from tools.bench._alternation import Comparison, Workload, compare
 from tools.bench._portable import compare_with_f32
-from tools.bench.models import ALL_MODELS, LARGE_MODEL, add_models_option, model_path
+from tools.bench.models import ALL_MODELS, FAMILY_MODELS, LARGE_MODEL, add_models_option, model_path
 from tools.oracle import llama_cpp
 from tools.oracle._llama_cpp_build import LESSER_TARGETS
 
@@ -149,7 +149,7 @@ def _parse_options() -> argparse.Namespace:
         nargs="+",
         choices=_PARTS,
         default=_PARTS[:-1],
-        help="depth, start and portable take the Q4_K_M models, if there are any; large compiles an 8B shape",
+        help="depth, start and portable take any Q4_K_M and MXFP4 models; large compiles an 8B shape",
     )
     parser.add_argument("-t", "--threads", type=positive, nargs="+", default=[2, 1], help="default: 2 1")
     parser.add_argument("-p", "--prompt-tokens", type=count, default=512, help="default: %(default)s")
@@ -172,7 +172,7 @@ def _parse_options() -> argparse.Namespace:
 def main() -> None:
     options = _parse_options()
     models = [model_path(name) for name in options.models]
-    few = [model for model in models if "Q4_K_M" in model.stem] or models
+    few = [model for model in models if model.stem.endswith(("Q4_K_M", "MXFP4"))] or models
     llama_cpp.build()
 
     def show(text: str) -> None:
@@ -198,7 +198,9 @@ def main() -> None:
     if "portable" in options.parts:
         prompt, generated = map(min, (options.prompt_tokens, options.generated_tokens), _PORTABLE_TOKENS)
         sizes = prompt, generated, options.repetitions
-        workloads = [Workload(model, options.threads[0], 0, *sizes) for model in few]
+        workloads = [
+            Workload(model, options.threads[0], 0, *sizes) for model in few if model.stem not in FAMILY_MODELS
+        ]
         show(_portable_table(workloads, options.rounds))
     compiled = [model_path(LARGE_MODEL)] if "large" in options.parts else []
     if "start" in options.parts:

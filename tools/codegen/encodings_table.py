@@ -1,7 +1,6 @@
 """Rewrites the table of types in docs/encodings.md from the registry."""
 
 import argparse
-import re
 from pathlib import Path
 
 from packlane import _core
@@ -9,8 +8,6 @@ from tools import _markdown
 from tools._process import run_tool
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "encodings.md"
-
-_GENERATED = re.compile(r"(?<=<!-- python -m tools.codegen.encodings_table -->\n\n)(\|.*\n)*")
 
 
 def table() -> str:
@@ -32,7 +29,7 @@ def table() -> str:
 
 def main() -> None:
     argparse.ArgumentParser(prog="python -m tools.codegen.encodings_table", description=__doc__).parse_args()
-    PAGE.write_text(_GENERATED.sub(table(), PAGE.read_text()))
+    _markdown.replace_table(PAGE, "tools.codegen.encodings_table", table())
 
 
 if __name__ == "__main__":

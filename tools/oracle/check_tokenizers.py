@@ -6,6 +6,7 @@ docs/text.md lists where llama.cpp departs from the models' own tokenizers. The 
 import argparse
 import json
 import tempfile
+import unicodedata
 import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import closing
@@ -30,22 +31,27 @@ from tools.oracle.streaming import streamed
 VOCABULARIES = (
     *("gpt-2", "llama-bpe", "qwen2", "qwen35", "refact", "starcoder", "deepseek-coder", "deepseek-llm"),
     *("falcon", "mpt", "gpt-neox", "command-r", "aquila", "llama-spm", "phi-3", "baichuan", "bert-bge"),
+    *("gemma-4", "nomic-bert-moe"),
 )
 SPLITTER_FIXTURE = Path(__file__).resolve().parents[2] / "tests" / "fixtures" / "splitters.json"
 FIXTURE_TEXTS = 150
 
-# llama.cpp never takes a whole word first for smaug-bpe, although its models' own tokenizers do.
-AGREED_SPLITTERS = [name for name in pretokenizers.BY_NAME if name != "smaug-bpe"]
+# llama.cpp departs from the tokenizers of these models too often for a comparison.
+_DISPUTED_SPLITTERS = ("smaug-bpe", "kimi-k2", "tiny_aya", "cohere2moe")
+AGREED_SPLITTERS = [name for name in pretokenizers.BY_NAME if name not in _DISPUTED_SPLITTERS]
 
 _CASED_BEYOND_ASCII = "\xe9\xc9\xdf\u0130\ufb01\u01c5\u1ec7\u0438\u03bb\u0120"
 _SPACES_BEYOND_ASCII = "\xa0\u2003\u2028\u3000\x85"
 _HANGUL_AND_VOWEL_SIGNS = "\ud55c\u093f"
+_MARKS = "".join(chr(code) for code in range(0x10000) if unicodedata.category(chr(code))[0] == "M")
 _DISPUTED_WORD_ENDS = "\x0b\x0c\x85\u2581"
 
 
 def left_out(metadata: Mapping[str, Any]) -> str:
     if metadata["tokenizer.ggml.model"] == "bert":
         return _HANGUL_AND_VOWEL_SIGNS + _DISPUTED_WORD_ENDS
+    if metadata["tokenizer.ggml.model"] == "t5":
+        return "\x85\u200c\u200d\u0e33" + _MARKS
     pre = metadata.get("tokenizer.ggml.pre", "")
     if metadata.get("general.name") == "Phi3" or pre in ("deepseek-llm", "deepseek-coder"):
         return _SPACES_BEYOND_ASCII
@@ -96,7 +102,7 @@ def _check_file(path: Path, count: int) -> list[str]:
         printed = [theirs.printed(token).decode(errors="replace") for token in range(theirs.size)]
         parts += [text for text in printed[:: len(printed) // 500 + 1] if text not in retyped]
         found = _differences(ours, theirs, awkward_texts(count, parts, left_out(metadata)))
-    if metadata["tokenizer.ggml.model"] != "bert":  # It never generates.
+    if metadata["tokenizer.ggml.model"] not in ("bert", "t5"):  # Those never generate.
         for token, expected in enumerate(printed):
             # llama.cpp prints a complaint for a token that is spelled outside the byte alphabet.
             text = "".join(streamed(ours, [], [token]))

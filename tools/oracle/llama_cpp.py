@@ -76,14 +76,14 @@ def logits(
 
 
 def embedding(model: Path, tokens: Iterable[int], *, threads: int = 2) -> NDArray[np.float32]:
-    """The pooled vector, not normalised, without flash attention."""
-    return _forward(model, [str(token) for token in tokens], "f32", threads)
+    """The pooled vector, not normalised, or a reranker's scores, without flash attention."""
+    return _forward(model, [str(token) for token in tokens], "pooled", threads)
 
 
-def _forward(model: Path, ids: list[str], attention: str, threads: int) -> NDArray[np.float32]:
+def _forward(model: Path, ids: list[str], mode: str, threads: int) -> NDArray[np.float32]:
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch) / "logits.f32"
-        output_of([logits_program(), model, output, threads, attention], stdin=" ".join(ids))
+        output_of([logits_program(), model, output, threads, mode], stdin=" ".join(ids))
         return np.fromfile(output, np.float32)
 
 

@@ -1,15 +1,15 @@
 // Writes llama.cpp's logits for the token ids on stdin, as raw f32 [tokens, vocabulary].
-// For an embedding model it writes the pooled vector instead.
+// In the mode `pooled` it writes an embedding or a reranker's scores instead.
 
 #include <llama.h>
 
-#include <array>
 #include <cstdint>
 #include <cstdio>
 #include <fstream>
 #include <iostream>
 #include <iterator>
 #include <memory>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -42,10 +42,10 @@ llama_context_params ContextParameters(uint32_t token_count, int threads, bool f
   return parameters;
 }
 
-bool IsEncoder(const llama_model* model) {
-  std::array<char, 64> architecture = {};
-  llama_model_meta_val_str(model, "general.architecture", architecture.data(), architecture.size());
-  return std::string(architecture.data()) == "bert";
+/// The length of an embedding model's vector, or the number of a reranker's scores.
+std::streamsize PooledSize(const llama_model* model, const llama_context* context) {
+  return llama_pooling_type(context) == LLAMA_POOLING_TYPE_RANK ? llama_model_n_cls_out(model)
+                                                                : llama_model_n_embd_out(model);
 }
 
 void Prefill(llama_context* context, const std::vector<llama_token>& tokens) {
@@ -66,7 +66,7 @@ void Prefill(llama_context* context, const std::vector<llama_token>& tokens) {
 }
 
 void WriteLogits(const std::string& model_path, const std::string& output_path, int threads,
-                 bool f32_attention) {
+                 const std::string& mode) {
   const std::vector<llama_token> tokens(std::istream_iterator<llama_token>(std::cin), {});
   if (tokens.empty()) {
     throw std::runtime_error("no token ids on stdin");
@@ -76,8 +76,8 @@ void WriteLogits(const std::string& model_path, const std::string& output_path, 
   const auto model =
       Own(llama_model_load_from_file(model_path.c_str(), llama_model_default_params()),
           llama_model_free, "cannot load " + model_path);
-  llama_context_params parameters = ContextParameters(token_count, threads, f32_attention);
-  parameters.embeddings = IsEncoder(model.get());
+  llama_context_params parameters = ContextParameters(token_count, threads, mode != "default");
+  parameters.embeddings = mode == "pooled";
   const auto context = Own(llama_init_from_model(model.get(), parameters), llama_free,
                            "cannot make a context for " + model_path);
   Prefill(context.get(), tokens);
@@ -87,7 +87,7 @@ void WriteLogits(const std::string& model_path, const std::string& output_path, 
   std::ofstream output(output_path, std::ios::binary);
   if (parameters.embeddings) {
     output.write(reinterpret_cast<const char*>(llama_get_embeddings_seq(context.get(), 0)),
-                 std::streamsize{sizeof(float)} * llama_model_n_embd(model.get()));
+                 std::streamsize{sizeof(float)} * PooledSize(model.get(), context.get()));
   }
   for (int32_t row = 0; row < token_count && !parameters.embeddings; ++row) {
     const float* logits = llama_get_logits_ith(context.get(), row);
@@ -102,14 +102,15 @@ void WriteLogits(const std::string& model_path, const std::string& output_path, 
 
 int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
-  if (arguments.size() != 4 || (arguments[3] != "default" && arguments[3] != "f32")) {
-    std::cerr << "usage: llama-logits MODEL OUTPUT THREADS default|f32 < TOKEN_IDS\n";
+  if (arguments.size() != 4 ||
+      !std::set<std::string>{"default", "f32", "pooled"}.count(arguments[3])) {
+    std::cerr << "usage: llama-logits MODEL OUTPUT THREADS default|f32|pooled < TOKEN_IDS\n";
     return 2;
   }
   llama_log_set(LogErrorsOnly, nullptr);
   llama_backend_init();
   try {
-    WriteLogits(arguments[0], arguments[1], std::stoi(arguments[2]), arguments[3] == "f32");
+    WriteLogits(arguments[0], arguments[1], std::stoi(arguments[2]), arguments[3]);
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 1;

@@ -16,13 +16,17 @@ from packlane._system.files import whole_file
 from tools import _markdown
 from tools._process import run_tool
 from tools.generated_models import GeneratedModel, write_model
+from tools.listed_models import ListedModel
 from tools.oracle import llama_cpp, reference
 from tools.oracle.family_cases import FAMILY_CASES
+from tools.oracle.listed_cases import LISTED_CASES
 from tools.random_tensors import RandomStream
 
 FIXTURE_FOLDER = Path(__file__).resolve().parents[2] / "tests" / "fixtures"
 
 _TOKEN_COUNT = 41
+# More than one batch.
+_LONG_TOKEN_COUNT = 140
 _REFERENCE_TOLERANCE = 1e-3
 
 # A case's name starts with the type of its embedding. Every vocabulary size is odd.
@@ -164,7 +168,7 @@ TYPE_CASES = {
         },
     ),
 }
-CASES = TYPE_CASES | FAMILY_CASES
+CASES: dict[str, GeneratedModel | ListedModel] = {**TYPE_CASES, **FAMILY_CASES, **LISTED_CASES}
 
 
 @dataclass(frozen=True)
@@ -197,7 +201,9 @@ def _make_fixture(name: str, folder: Path) -> list[str]:
     tensor_sha256 = write_model(case, packed)
     write_model(case, expanded, expand_to_f32=True)
 
-    tokens = RandomStream(name).integers(case.vocabulary, _TOKEN_COUNT)
+    tokens = RandomStream(name).integers(
+        case.vocabulary, _LONG_TOKEN_COUNT if name in LISTED_CASES else _TOKEN_COUNT
+    )
     # The table's ends are where a gather from padded tiles goes wrong.
     tokens[1:3] = case.vocabulary - 1, 0
     logits = llama_cpp.logits(packed, tokens, threads=1)

@@ -2,7 +2,8 @@
 
 Those files hold every key and tensor that llama.cpp could ask for, so each is first cut down to what changes
 its logits. Packlane is compared with llama.cpp on that file. Its keys and shapes are then stored in
-tests/fixtures, with llama.cpp's logits for weights that the tests can generate again.
+tests/fixtures, with llama.cpp's logits for weights that the tests can generate again, and with the
+noise that its own f16 cache adds to them.
 """
 
 import argparse
@@ -37,7 +38,9 @@ STORED_ROWS = [0, 1, 17, 33, 44]
 Logits = NDArray[np.float32]
 
 # llama.cpp has defaults for these that Packlane does not share.
-_KEPT_KEYS = re.compile(r"feed_forward_length|attention\.head_count(_kv)?|vocab_size")
+_KEPT_KEYS = re.compile(
+    r"feed_forward_length|attention\.(head_count.*|layer_norm_rms_epsilon)|vocab_size|rope\.freq_base"
+)
 _NEAR_ONE = re.compile(r"norm(_\d)?\.weight$|output_scale|\.scale$")
 
 
@@ -149,7 +152,9 @@ def main() -> None:
         logits: dict[str, Any] = {}
         for name, model in stored_models().items():
             write_model(model, small)
-            logits[name] = llama_cpp.logits(small, TOKENS, f32_attention=True, threads=1)[STORED_ROWS]
+            exact = llama_cpp.logits(small, TOKENS, f32_attention=True, threads=1)
+            logits[name] = exact[STORED_ROWS]
+            logits[f"{name} noise"] = relative_error(llama_cpp.logits(small, TOKENS, threads=1), exact)
         np.savez_compressed(LOGITS, **logits)
     print(
         _markdown.table(

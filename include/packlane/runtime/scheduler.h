@@ -32,6 +32,8 @@ struct Request {
   /// A negative number sets no limit.
   int64_t max_tokens = -1;
   LogitAdjustments adjustments = {};
+  /// They are never generated.
+  std::vector<int32_t> suppressed_tokens = {};
   /// If set, each token comes with its log-probability and those of this many of the likeliest.
   std::optional<int64_t> top_logprobs = std::nullopt;
   /// A grammar. It is called before each token with the one generated before, if any, and gives a

@@ -44,7 +44,8 @@ class Session {
   /// its sequence. Gives f32 [rows, vocabulary].
   Tensor decode(std::span<const Row> rows);
 
-  /// For an embedding model: the results of `embed`, which docs/targets.md describes.
+  /// For an embedding model or a reranker: the results of `embed` or `rank`, which docs/targets.md
+  /// describes.
   Tensors embed(std::span<const int32_t> tokens);
 
  private:

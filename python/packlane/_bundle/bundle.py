@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import Literal, cast
 
 from .. import _core
 from .._errors import PacklaneError
@@ -18,6 +18,10 @@ MLIR = "model.mlir"
 ARCHIVE = "model.irpa"
 VMFB = "model.vmfb"
 TOKENIZER = "tokenizer.json"
+
+Task = Literal["generate", "embed", "rank"]
+# What a model of each task gives, and the command that runs it.
+_TASKS = {"generate": ("text", "run"), "embed": ("embeddings", "embed"), "rank": ("scores", "rerank")}
 
 
 class Bundle:
@@ -53,8 +57,17 @@ class Bundle:
             raise PacklaneError(f"{self.folder}: made for {made_for}, not on {runtime}")
 
     @property
-    def is_embedding_model(self) -> bool:
-        return "embed" in self.manifest.entry_points()
+    def task(self) -> Task:
+        entry_points = self.manifest.entry_points()
+        return "embed" if "embed" in entry_points else "rank" if "rank" in entry_points else "generate"
+
+    def require_task(self, task: Task) -> None:
+        if task != self.task:
+            (does, command), (wanted, _) = _TASKS[self.task], _TASKS[task]
+            raise PacklaneError(
+                f"{self.manifest.source_path}: this {self.manifest.architecture} model gives {does}, "
+                f"and no {wanted}; use `packlane {command}`"
+            )
 
     @property
     def options(self) -> CompileOptions:

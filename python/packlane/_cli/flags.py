@@ -16,7 +16,7 @@ from .._text.chat_formats import template_source
 MAX_COUNT = 2**30
 
 # A second value for one of these is an input of its own, and not a correction of the first.
-_INPUTS = ("model", "hub_name", "repo", "prompt", "file", "system", "tokens", "base")
+_INPUTS = ("model", "hub_name", "repo", "prompt", "query", "file", "system", "tokens", "base")
 
 
 class Command(TyperCommand):

@@ -10,6 +10,7 @@ from .._bundle.options import CompileOptions
 from .._errors import PacklaneError
 from .._runtime.embedder import Embedder
 from .._runtime.model import Model
+from .._runtime.reranker import Reranker
 from . import flags
 from .compile_flags import with_compile_flags
 
@@ -58,8 +59,10 @@ def serve(
     """Serve an OpenAI-compatible API."""
     from .._server import listening
     from .._server.access import Access, parse_host, parse_origin
+    from .._server.call import Service
     from .._server.completions import Completions
     from .._server.embeddings import Embedding
+    from .._server.reranking import Reranking
 
     keys = [key.strip() for key in api_keys or os.environ.get(_KEYS, "").splitlines()]
     if not all(keys):
@@ -71,11 +74,13 @@ def serve(
         path = flags.model_path(model, hub_name, offline)
         bundle = _api.open_bundle(path, options, device)
         name = alias or hub_name or path.absolute().name.removesuffix(".gguf")
-        service: Completions | Embedding
-        if bundle.is_embedding_model:
+        service: Service
+        if bundle.task == "embed":
             service = Embedding(Embedder(bundle, threads, device), name, pooling)
         elif pooling:
-            raise PacklaneError(f"{path}: --pooling is for an embedding model, and this one generates text")
+            raise PacklaneError(f"{path}: --pooling is for an embedding model, and this is none")
+        elif bundle.task == "rank":
+            service = Reranking(Reranker(bundle, threads, device), name)
         else:
             service = Completions(Model(bundle, threads, device, template), name)
         listening.serve(listener, service, name=name, access=access, queue=queue)

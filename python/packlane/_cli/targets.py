@@ -1,4 +1,4 @@
-"""The command that lists the targets."""
+"""The commands that list the targets and the architectures."""
 
 import json
 from contextlib import suppress
@@ -28,6 +28,14 @@ def targets(as_json: flags.AsJson = False) -> None:
         for entry in entries
     ]
     print_table(["target", "device", "kernels", "order", "runs here"], rows)
+
+
+def architectures(as_json: flags.AsJson = False) -> None:
+    """List the architectures that Packlane runs, with their published models."""
+    if as_json:
+        print(json.dumps(_core.architectures(), indent=2))
+    else:
+        print_table(["architecture", "models"], _core.architectures().items())
 
 
 def _describe(target: _core.Target) -> dict[str, Any]:

@@ -8,8 +8,7 @@ from gguf import GGMLQuantizationType as Encoding
 from .._errors import PacklaneError
 from .._system.fields import Fields
 from .._system.output import Output
-from . import decoders, gemma
-from .bert import Bert
+from . import bert, decoders, gemma
 from .chat_templates import write_chat_templates
 from .family import Family
 from .gpt2 import Gpt2
@@ -21,9 +20,10 @@ from .vocabulary import Vocabulary
 WEIGHT_TYPES = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1")
 
 FAMILIES: dict[str, type[Family]] = {
-    "BertForMaskedLM": Bert,
-    "BertForPreTraining": Bert,
-    "BertModel": Bert,
+    "BertForMaskedLM": bert.Bert,
+    "BertForPreTraining": bert.Bert,
+    "BertForSequenceClassification": bert.BertReranker,
+    "BertModel": bert.Bert,
     "Gemma2ForCausalLM": gemma.Gemma2,
     "Gemma3ForCausalLM": gemma.Gemma3,
     "Gemma3ForConditionalGeneration": gemma.Gemma3,
@@ -39,6 +39,9 @@ FAMILIES: dict[str, type[Family]] = {
     "Qwen3ForCausalLM": decoders.Qwen3,
     "Qwen3MoeForCausalLM": decoders.Qwen3Moe,
     "SmolLM3ForCausalLM": decoders.SmolLm3,
+    "XLMRobertaForMaskedLM": bert.XlmRoberta,
+    "XLMRobertaForSequenceClassification": bert.XlmRobertaReranker,
+    "XLMRobertaModel": bert.XlmRoberta,
 }
 
 

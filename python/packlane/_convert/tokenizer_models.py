@@ -1,5 +1,6 @@
-"""The three kinds of tokenizer.json that a GGUF file can state: byte-level BPE, SentencePiece, WordPiece."""
+"""The kinds of tokenizer.json that GGUF can state: byte-level BPE, SentencePiece, Unigram and WordPiece."""
 
+import base64
 import json
 from typing import Any
 
@@ -9,12 +10,18 @@ from .._errors import PacklaneError
 from .._system.fields import Fields
 from .._text.byte_level import NFC_KEY
 from .._text.pretokenizers import DIGIT, NUMBER, PRE_TOKENIZERS
+from .._text.sentencepiece import MARK_SPACES
 from .._text.token_table import PREPEND_SCHEME_KEY
 from .._text.tokenizer import SPACE_MARK
 
 CONTINUATION = "##"
 
-_MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK}
+_SPLIT_AT_MARKS = {
+    "type": "Split",
+    "pattern": {"String": SPACE_MARK},
+    "behavior": "MergedWithNext",
+    "invert": False,
+}
 _PREPEND_MARK = {"type": "Prepend", "prepend": SPACE_MARK}
 
 
@@ -32,11 +39,11 @@ def write_byte_level(writer: gguf.GGUFWriter, spec: Fields) -> None:
 
 def write_sentencepiece(writer: gguf.GGUFWriter, spec: Fields, tokens: list[str]) -> None:
     normalizers = _steps(spec, "normalizer")
-    if any(step not in (_MARK_SPACES, _PREPEND_MARK) for step in normalizers):
+    if any(step not in (MARK_SPACES, _PREPEND_MARK) for step in normalizers):
         raise _unsupported(spec, "normalizer")
     for step in _steps(spec, "pre_tokenizer"):
         # Gemma splits at spaces, after its normalizer has left none.
-        if step.get("pattern") != {"String": " "} or step.get("invert") or _MARK_SPACES not in normalizers:
+        if step.get("pattern") != {"String": " "} or step.get("invert") or MARK_SPACES not in normalizers:
             raise _unsupported(spec, "pre_tokenizer")
     spec.table("piece_normalizer").require_neutral(
         {"type": "Metaspace", "replacement": SPACE_MARK, "whitespace_match": "only_space"}
@@ -51,6 +58,35 @@ def write_sentencepiece(writer: gguf.GGUFWriter, spec: Fields, tokens: list[str]
     writer.add_tokenizer_model("llama")
     writer.add_tokenizer_pre("default")
     writer.add_token_scores([-float(ranks.get(text, len(merges))) for text in tokens])
+
+
+def write_unigram(writer: gguf.GGUFWriter, spec: Fields, size: int) -> None:
+    spec.table("model").require_neutral({"byte_fallback": False})
+    if _steps(spec, "pre_tokenizer") not in ([], [_SPLIT_AT_MARKS]):
+        raise _unsupported(spec, "pre_tokenizer")
+    marks = spec.table("piece_normalizer")
+    marks.require_neutral({"type": "Metaspace", "replacement": SPACE_MARK, "prepend": ("always", "never")})
+    squeezes = marks.get("whitespace_match", str) == "any_unicode"
+    for place, step in enumerate(_steps(spec, "normalizer")):
+        if step["type"] == "Precompiled" and place == 0:
+            writer.add_precompiled_charsmap(base64.b64decode(step["precompiled_charsmap"]))
+        elif _squeezes_spaces(step):
+            squeezes = True
+        else:
+            raise _unsupported(spec, "normalizer")
+    scores = [score for _, score in spec.values["model"]["vocab"]]
+    writer.add_tokenizer_model("t5")
+    writer.add_tokenizer_pre("default")
+    writer.add_token_scores(scores + [0.0] * (size - len(scores)))
+    writer.add_add_space_prefix(marks.get("prepend", str) == "always")
+    writer.add_remove_extra_whitespaces(squeezes)
+
+
+def _squeezes_spaces(step: dict[str, Any]) -> bool:
+    match step:
+        case {"type": "Replace", "pattern": {"Regex": " {2,}" | {"pattern": " {2,}"}}, "content": " "}:
+            return True
+    return False
 
 
 def write_wordpiece(writer: gguf.GGUFWriter, spec: Fields, options: Fields, lowers_first: bool) -> None:

@@ -15,7 +15,13 @@ from .._system.progress import note
 from .._text.token_table import STOP_SPELLINGS
 from .._text.tokenizer import BYTE_TOKEN, SPACE_MARK
 from .._text.vocabulary import STRIPPING_KEYS
-from .tokenizer_models import CONTINUATION, write_byte_level, write_sentencepiece, write_wordpiece
+from .tokenizer_models import (
+    CONTINUATION,
+    write_byte_level,
+    write_sentencepiece,
+    write_unigram,
+    write_wordpiece,
+)
 
 # Some checkpoints forget to mark these as special. llama.cpp's converter makes them control tokens too.
 _LOOKS_LIKE_CONTROL = re.compile(r"<\|.*\|>|<\uff5c.*\uff5c>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@\]")
@@ -28,7 +34,7 @@ class Vocabulary:
         self._folder = folder
         self._spec, self._compiled = _load(folder / "tokenizer.json")
         self._model = self._spec.table("model")
-        self._model.require_neutral({"type": ("BPE", "WordPiece")})
+        self._model.require_neutral({"type": ("BPE", "Unigram", "WordPiece")})
         self._options = self._settings("tokenizer_config.json")
         self._tokens, self._types = self._token_table(size)
 
@@ -46,6 +52,10 @@ class Vocabulary:
             lowers_first = self._settings("sentence_bert_config.json").get("do_lower_case", bool, False)
             write_wordpiece(writer, self._spec, self._options, lowers_first)
             spellings = list(map(_mark_word_start, spellings, types))
+        elif self._model.get("type", str) == "Unigram":
+            write_unigram(writer, self._spec, len(spellings))
+            unknown = self._model.get("unk_id", int)
+            types = [TokenType.UNKNOWN if index == unknown else kind for index, kind in enumerate(types)]
         else:
             self._model.require_neutral({"continuing_subword_prefix": "", "end_of_word_suffix": ""})
             if self._model.get("byte_level", bool, False):
@@ -67,7 +77,10 @@ class Vocabulary:
         return Fields.from_json(self._folder / file, missing_ok=True)
 
     def _token_table(self, size: int) -> tuple[list[str], list[TokenType]]:
-        entries = {index: (text, TokenType.NORMAL) for text, index in self._model.values["vocab"].items()}
+        ids = self._model.values["vocab"]
+        if self._model.get("type", str) == "Unigram":
+            ids = {text: index for index, (text, _) in enumerate(ids)}
+        entries = {index: (text, TokenType.NORMAL) for text, index in ids.items()}
         if max(entries, default=0) >= size:
             raise self._model.error("vocab", f"has token id {max(entries)}, but there are {size} embeddings")
         for index, (text, special) in self._added_tokens().items():

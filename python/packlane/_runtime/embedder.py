@@ -22,8 +22,7 @@ class Embedder:
     def __init__(self, bundle: Bundle, threads: int | None = None, device: str | None = None) -> None:
         manifest = bundle.manifest
         self._source = manifest.source_path
-        if not bundle.is_embedding_model:
-            raise PacklaneError(f"{self._source}: a {manifest.architecture} model gives no embeddings")
+        bundle.require_task("embed")
         self._module, self._tokenizer = load_parts(bundle, threads, device)
         self._session = open_session(bundle, self._module)
         self.context_length = manifest.context

@@ -57,8 +57,8 @@ def check_first_use(bundle: Bundle, session: _core.Session, device: Device) -> N
 
 def _results(bundle: Bundle, session: _core.Session, tokens: list[int]) -> Iterator[tuple[str, list[float]]]:
     """Each entry point's way to the same values."""
-    if bundle.is_embedding_model:
-        yield "embed", session.embed(tokens)[0].ravel().tolist()
+    if bundle.task != "generate":
+        yield bundle.task, session.embed(tokens)[0].ravel().tolist()
         return
     yield "prefill", session.append(0, tokens)[0].tolist()
     session.memory.keep_prefix(0, 0)

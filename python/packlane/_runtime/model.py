@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._bundle.bundle import Bundle
-from .._errors import PacklaneError
 from .._text.conversation import Prompt, chat_prompt
 from .engine import Engine
 from .loading import check_tokens, load_parts, open_session, require_finite
@@ -30,10 +29,7 @@ class Model:
         chat_template: str | None = None,
     ) -> None:
         manifest = bundle.manifest
-        if bundle.is_embedding_model:
-            raise PacklaneError(
-                f"{manifest.source_path}: an embedding model generates no text; use `packlane embed`"
-            )
+        bundle.require_task("generate")
         self._module, self._tokenizer = load_parts(bundle, threads, device, chat_template)
         self.context_length = manifest.context
         self.vocabulary_size = manifest.vocabulary
@@ -133,6 +129,9 @@ class Model:
         ]
         request = _core.Request(prompt.tokens, core_sampling(sampling, settings.sampling), stops, max_tokens)
         request.stable_tokens = prompt.stable_tokens
+        request.suppressed_tokens = [
+            token for token in settings.suppressed_tokens if token < self.vocabulary_size
+        ]
         return request
 
     def _start(self, prompt: Prompt, max_tokens: int | None, sampling: Sampling | None) -> Reply:

@@ -17,19 +17,17 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from .._errors import PacklaneError
 from .access import Access
 from .bodies import BodyReader
-from .call import Call, Handler, Queue
-from .completions import Completions
-from .embeddings import Embedding
+from .call import Call, Handler, Queue, Service
 from .errors import ApiError
 from .replies import event
 
-_MODEL_ROUTES = ("/v1/chat/completions", "/v1/completions", "/v1/embeddings")
+_MODEL_ROUTES = ("/v1/chat/completions", "/v1/completions", "/v1/embeddings", "/v1/rerank")
 # They parse, render templates and tokenize. A few keep one large request from holding up the others.
 _PREPARING_THREADS = 4
 
 
 class App:
-    def __init__(self, service: Completions | Embedding, name: str, access: Access, queue: int) -> None:
+    def __init__(self, service: Service, name: str, access: Access, queue: int) -> None:
         self.access = access
         self.bodies = BodyReader()
         self.queue = Queue(service.slots + queue, ThreadPoolExecutor(_PREPARING_THREADS))
@@ -137,14 +135,16 @@ class _Endpoint:
 
 
 async def _ends_before(work: Awaitable[None], interruption: Awaitable[object]) -> bool:
-    """Runs both until one ends, and cancels the other."""
+    """Runs both until one ends. The other is cancelled, and has stopped when this returns."""
     tasks = asyncio.ensure_future(work), asyncio.ensure_future(interruption)
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for task in tasks:
             task.cancel()
-    if has_ended := tasks[0].done():
+        # A cancelled stream may still send a chunk, which must come before the response's last one.
+        await asyncio.wait(tasks)
+    if has_ended := not tasks[0].cancelled():
         tasks[0].result()
     return has_ended
 

@@ -1,10 +1,10 @@
 """One request to a model, from the end of its body to the end of its work."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from concurrent.futures import Executor, Future
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from starlette.responses import Response
 
@@ -63,3 +63,17 @@ class Call:
 
 
 Handler = Callable[[Call], Awaitable[Response]]
+
+
+class Service(Protocol):
+    """A loaded model, with the routes that it answers."""
+
+    slots: int
+
+    @property
+    def routes(self) -> Mapping[str, Handler]: ...
+
+    @property
+    def busy_slots(self) -> int: ...
+
+    def close(self) -> None: ...

@@ -14,8 +14,7 @@ from .._errors import PacklaneError
 from .._system import progress
 from .access import Access
 from .app import App
-from .completions import Completions
-from .embeddings import Embedding
+from .call import Service
 
 STALLED_SECONDS: float = 30
 """A client that takes this long to send its headers, or to read on, may be dropped."""
@@ -31,9 +30,7 @@ def listen(host: str, port: int) -> socket.socket:
         raise PacklaneError(f"cannot listen on {host} port {port}: {error}") from error
 
 
-def serve(
-    listener: socket.socket, service: Completions | Embedding, *, name: str, access: Access, queue: int
-) -> None:
+def serve(listener: socket.socket, service: Service, *, name: str, access: Access, queue: int) -> None:
     """Runs until SIGINT or SIGTERM."""
     host, port, *_ = listener.getsockname()
     access = replace(access, is_loopback=ipaddress.ip_address(host).is_loopback)

@@ -258,3 +258,21 @@ class Embeddings(Parameters):
     ]
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: _Whole | None = None
+
+
+def _document_text(value: Any) -> Any:
+    """Cohere's and Jina's clients may send a document as an object."""
+    return value.get("text") if isinstance(value, dict) else value
+
+
+class Rerank(Parameters):
+    aliases: ClassVar = {"texts": "documents", "top_k": "top_n", "return_text": "return_documents"}
+
+    query: str
+    documents: Annotated[
+        list[Annotated[str, BeforeValidator(_document_text)]], Field(max_length=MAX_INPUTS, fail_fast=True)
+    ]
+    top_n: Annotated[_Whole, Field(ge=0)] = 0
+    """0 gives all."""
+    return_documents: bool = False
+    truncate: bool = False

@@ -3,12 +3,10 @@
 import re
 
 from . import pretokenizers
-from .merges import Merge, usable_merges
-from .token_table import PREPEND_SCHEME_KEY, Scheme, TokenTable, TokenType
+from .merges import listed_merges, usable_merges
+from .token_table import PRE_KEY, PREPEND_SCHEME_KEY, Scheme, TokenTable, TokenType
 
 NFC_KEY = "tokenizer.ggml.normalizer.nfc"
-_PRE = "tokenizer.ggml.pre"
-_MERGES = "tokenizer.ggml.merges"
 
 _OUTSIDE_THE_ALPHABET = re.compile("[^!-~\xa1-\xac\xae-\u0143]")
 
@@ -36,7 +34,7 @@ def byte_level_bpe(table: TokenTable) -> Scheme:
             "byte_level": True,
             "ignore_merges": pre_tokenizer.whole_words_first,
             "vocab": table.ids,
-            "merges": usable_merges(_listed_merges(table)),
+            "merges": usable_merges(listed_merges(table)),
         },
     }
     # In most vocabularies the default is a comma, which a template must not write as its BOS.
@@ -56,7 +54,7 @@ def _choose_pre_tokenizer(table: TokenTable) -> pretokenizers.PreTokenizer:
     if table.pre_tokenizer:
         return pretokenizers.find_pre_tokenizer(table.pre_tokenizer)
     metadata = table.metadata
-    name = metadata.get(_PRE, str, "")
+    name = metadata.get(PRE_KEY, str, "")
     # Converters that did not know a vocabulary have written "default" for it.
     if name in ("", "default"):
         name = pretokenizers.recognise(table.ids, metadata.get("general.architecture", str, "")) or name
@@ -65,21 +63,5 @@ def _choose_pre_tokenizer(table: TokenTable) -> pretokenizers.PreTokenizer:
             f"= {name!r} is not supported" if name else "is missing, and the vocabulary is not a known one"
         )
         choices = ", ".join(pretokenizers.BY_NAME)
-        raise metadata.error(_PRE, f"{problem}; name its splitter with --pre-tokenizer ({choices})")
+        raise metadata.error(PRE_KEY, f"{problem}; name its splitter with --pre-tokenizer ({choices})")
     return pretokenizers.BY_NAME[name]
-
-
-def _listed_merges(table: TokenTable) -> list[Merge]:
-    ids = table.ids
-    merges = []
-    # A repeated merge keeps its first rank.
-    for entry in dict.fromkeys(table.metadata.list_of(_MERGES, str)):
-        left, _, right = entry.partition(" ")
-        if not left or not right:
-            raise table.metadata.error(_MERGES, f"holds {entry!r}, which is not a pair of tokens")
-        if left not in ids or right not in ids:
-            continue  # It can never apply.
-        if left + right not in ids:
-            raise table.metadata.error(_MERGES, f"holds {entry!r}, whose result is not a token")
-        merges.append((left, right))
-    return merges

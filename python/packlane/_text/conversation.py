@@ -9,9 +9,9 @@ from itertools import takewhile
 from typing import Any
 
 from .._errors import PacklaneError
-from .disguise import Disguise, any_of, random_digits
+from .disguise import Disguise, random_digits
 from .templates import TemplateRefusal, render_chat, standard_message
-from .tokenizer import SPELLED_ROLES, TextTooLong, Tokenizer
+from .tokenizer import SPELLED_ROLES, Tokenizer
 
 Message = dict[str, Any]
 
@@ -43,9 +43,7 @@ def chat_prompt(
         raise PacklaneError(
             "the model has no chat template; give one with --chat-template or --chat-template-file"
         )
-    disguise = Disguise(
-        lambda text: [tokenizer.controls[token].content for token in tokenizer.controls_in(text)]
-    )
+    disguise = Disguise(tokenizer)
     spellings = {role: tokenizer.spelling(getattr(settings, role)) for role in SPELLED_ROLES}
     given = spellings | disguise.hide({**(variables or {}), "messages": messages})
     template = (settings.tool_template if given.get("tools") is not None else None) or settings.chat_template
@@ -75,10 +73,7 @@ def chat_prompt(
 
     if settings.add_bos and settings.bos_token not in tokenizer.controls:
         text = text.removeprefix(spellings["bos_token"])
-    if disguise.is_used:
-        tokens = tokenizer.opened(_encode_disguised(tokenizer, text, disguise, limit))
-    else:
-        tokens = tokenizer.encode_prompt(text, limit=limit)
+    tokens = tokenizer.opened(disguise.encode(text, limit))
     stable = len(tokens) - len(tokenizer.encode(opening, add_bos=False)) if opening else None
     return Prompt(tokens, not is_continued, stable)
 
@@ -143,24 +138,3 @@ def _joined(turns: list[Message], *, keeps_first: bool) -> list[Message]:
     if waiting:
         flush()
     return result
-
-
-def _encode_disguised(tokenizer: Tokenizer, prompt: str, disguise: Disguise, limit: int | None) -> list[int]:
-    """The control tokens left in `prompt` are the template's own. What lies between them is text."""
-    tokens = {tokenizer.controls[token].content: token for token in tokenizer.controls_in(prompt)}
-    parts = any_of(tokens).split(prompt)
-    markers = [tokens[spelling] for spelling in parts[1::2]]
-    ids: list[int] = []
-    for before, text, after in zip([None, *markers], parts[::2], [*markers, None], strict=True):
-        if before is not None and tokenizer.controls[before].rstrip:
-            text = text.lstrip()
-        if after is not None and tokenizer.controls[after].lstrip:
-            text = text.rstrip()
-        if before is None or tokenizer.adds_space_after_controls or tokenizer.settings.byte_level:
-            ids += tokenizer.encode(disguise.reveal(text), add_bos=False, parse_special=False, limit=limit)
-        else:
-            ids += tokenizer.encode_within(disguise.reveal(text), limit)
-        ids += [] if after is None else [after]
-        if limit is not None and len(ids) > limit:
-            raise TextTooLong(f"the text has more than {limit} tokens")
-    return ids

@@ -2,10 +2,11 @@
 
 import re
 import secrets
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .._errors import PacklaneError
+from .tokenizer import TextTooLong, Tokenizer
 
 _DIGITS = 24
 _DEEPEST_NESTING = 64
@@ -26,20 +27,39 @@ def random_digits() -> str:
 class Disguise:
     """Swaps each spelling for a random number."""
 
-    def __init__(self, spellings_in: Callable[[str], list[str]]) -> None:
-        self._spellings_in = spellings_in
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
         self._numbers: dict[str, str] = {}
         self._count = 0
-
-    @property
-    def is_used(self) -> bool:
-        return bool(self._numbers)
 
     def hide(self, table: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
         """A copy of `table`, made only of what JSON can hold."""
         return {self._hide_text(str(key)): self._hide(value, depth + 1) for key, value in table.items()}
 
-    def reveal(self, text: str) -> str:
+    def encode(self, prompt: str, limit: int | None) -> list[int]:
+        """The control tokens left in `prompt` are the template's own. What lies between them is text."""
+        tokenizer = self._tokenizer
+        if not self._numbers:
+            return tokenizer.encode(prompt, add_bos=False, limit=limit)
+        tokens = {tokenizer.controls[token].content: token for token in tokenizer.controls_in(prompt)}
+        parts = any_of(tokens).split(prompt)
+        markers = [tokens[spelling] for spelling in parts[1::2]]
+        ids: list[int] = []
+        for before, text, after in zip([None, *markers], parts[::2], [*markers, None], strict=True):
+            if before is not None and tokenizer.controls[before].rstrip:
+                text = text.lstrip()
+            if after is not None and tokenizer.controls[after].lstrip:
+                text = text.rstrip()
+            if before is None or tokenizer.adds_space_after_controls or tokenizer.settings.byte_level:
+                ids += tokenizer.encode(self._reveal(text), add_bos=False, parse_special=False, limit=limit)
+            else:
+                ids += tokenizer.encode_within(self._reveal(text), limit)
+            ids += [] if after is None else [after]
+            if limit is not None and len(ids) > limit:
+                raise TextTooLong(f"the text has more than {limit} tokens")
+        return ids
+
+    def _reveal(self, text: str) -> str:
         spellings = {number: spelling for spelling, number in self._numbers.items()}
         return any_of(spellings).sub(lambda number: spellings[number[0]], text)
 
@@ -57,7 +77,7 @@ class Disguise:
         raise PacklaneError(f"a conversation cannot hold a value of type {type(value).__name__}")
 
     def _hide_text(self, text: str) -> str:
-        spellings = self._spellings_in(text)
+        spellings = [self._tokenizer.controls[token].content for token in self._tokenizer.controls_in(text)]
         return any_of(spellings).sub(self._number_for, text) if spellings else text
 
     def _number_for(self, spelling: re.Match[str]) -> str:

@@ -1,16 +1,39 @@
-"""Drops the BPE merges that no text can trigger, which halves a large tokenizer's memory and load time."""
+"""The merges of a BPE vocabulary."""
 
 from collections import Counter
 from itertools import pairwise, repeat
 
+from .token_table import TokenTable
+
 Merge = tuple[str, str]
+
+_MERGES = "tokenizer.ggml.merges"
 
 # Spelling a token out takes quadratic time, so longer ones keep all their merges.
 _LONGEST_CHECKED = 64
 
 
+def listed_merges(table: TokenTable) -> list[Merge]:
+    ids = table.ids
+    merges = []
+    # A repeated merge keeps its first rank.
+    for entry in dict.fromkeys(table.metadata.list_of(_MERGES, str)):
+        left, _, right = entry.partition(" ")
+        if not left or not right:
+            raise table.metadata.error(_MERGES, f"holds {entry!r}, which is not a pair of tokens")
+        if left not in ids or right not in ids:
+            continue  # It can never apply.
+        if left + right not in ids:
+            raise table.metadata.error(_MERGES, f"holds {entry!r}, whose result is not a token")
+        merges.append((left, right))
+    return merges
+
+
 def usable_merges(merges: list[Merge]) -> list[Merge]:
-    """Wherever a token forms, it forms as in its own spelling alone, and so by one merge at most."""
+    """Drops the merges that no text can trigger, which halves a large tokenizer's memory and load time.
+
+    Wherever a token forms, it forms as in its own spelling alone, and so by one merge at most.
+    """
     ranks = {merge: rank for rank, merge in enumerate(merges)}
     last_merges = {
         token: _last_merge(token, ranks)

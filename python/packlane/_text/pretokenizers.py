@@ -52,6 +52,21 @@ _QWEN35 = _any_of(_CONTRACTION, _LEAD + r"[\p{L}\p{M}]+", DIGIT, r" ?[^\s\p{L}\p
 _TEKKEN = _any_of(*_CASED_WORDS, DIGIT, _SYMBOLS_AND_SLASHES)
 _GPT4O = _any_of(*(f"{word}{_CONTRACTION}?" for word in _CASED_WORDS), _UP_TO_3_DIGITS, _SYMBOLS_AND_SLASHES)
 _SEED_CODER = _any_of(_CONTRACTION, _WORD, r"\p{N}{1}", r" ?[^\s\p{L}\p{N}\r\n]+")
+_TEKKEN_NUM3 = _any_of(
+    *_CASED_WORDS, r"\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))", r"\p{N}{1,2}", _SYMBOLS_AND_SLASHES
+)
+_KIMI_K2 = _any_of(
+    r"[\p{Han}]+",
+    *(word.replace(r"\p{M}]", r"\p{M}&&[^\p{Han}]]") + f"{_CONTRACTION}?" for word in _CASED_WORDS),
+    _UP_TO_3_DIGITS,
+    _SYMBOLS,
+)
+_SPACES_TO_LINE_END = r"\s*[\r\n]|\s+(?!\S)|\s+"
+_BAILING = "|".join((_CONTRACTION, _WORD, DIGIT, _SYMBOLS, _SPACES_TO_LINE_END))
+_PHRASE = _LEAD + r"\p{L}\p{M}*(?: ?\p{L}\p{M}*)*"
+_EXAONE_MOE = "|".join((_CONTRACTION, _PHRASE, DIGIT, r" ?[^\s\p{L}\p{N}]+[\r\n/]?", _SPACES_TO_LINE_END))
+_RUNS_OF_SPACES = (rf"\s{{{count}}}(?!\S)" for count in (512, 256, 128, 64, 32, 16, 8, 4, "1,2"))
+_JAIS2 = "|".join((_CONTRACTION, _WORD, _UP_TO_3_DIGITS, _SYMBOLS, r"\s*[\r\n]+", *_RUNS_OF_SPACES, r"\s{1}"))
 _BLOOM = " ?[^(\\s|.,!?\u2026\u3002\uff0c\u3001\u0964\u06d4\u060c)]+"
 
 _LINE_END = "[\r\n]"
@@ -74,7 +89,8 @@ PRE_TOKENIZERS = (
     PreTokenizer(
         (
             *("gpt-2", "phi-2", "mpt", "olmo", "jais", "trillion", "granite-docling", "gigachat"),
-            *("a.x-4.0", "mellum", "exaone4", "roberta-bpe"),
+            *("a.x-4.0", "mellum", "exaone4", "roberta-bpe", "modern-bert", "jina-es", "jina-de"),
+            *("jina-v1-en", "jina-v2-es", "jina-v2-de", "jina-v2-code"),
         ),
         (_GPT2,),
     ),
@@ -90,7 +106,12 @@ PRE_TOKENIZERS = (
     ),
     # llama.cpp merges every word of this one, although its models' own tokenizers do not.
     PreTokenizer(("smaug-bpe",), (_LLAMA3,), whole_words_first=True),
-    PreTokenizer(("dbrx",), (_LLAMA3,)),
+    PreTokenizer(("glm4", "glm5"), (_LLAMA3,), whole_words_first=True),
+    PreTokenizer(("dbrx", "chatglm-bpe"), (_LLAMA3,)),
+    PreTokenizer(("jais-2",), (_JAIS2,)),
+    PreTokenizer(("bailingmoe", "bailingmoe2"), (_BAILING,)),
+    PreTokenizer(("exaone-moe",), (_EXAONE_MOE,)),
+    PreTokenizer(("kimi-k2",), (_KIMI_K2,)),
     PreTokenizer(
         (
             *("qwen2", "deepseek-r1-qwen", "stablelm2", "megrez", "kormo", "f2llmv2", "domyn-edge"),
@@ -106,11 +127,16 @@ PRE_TOKENIZERS = (
         (_UP_TO_3_DIGITS, _any_of(_CONTRACTION, _WORD, NUMBER, _SYMBOLS)),
         whole_words_first=True,
     ),
-    PreTokenizer(("tekken", "pixtral"), (_TEKKEN,), whole_words_first=True, adds_bos=True),
-    PreTokenizer(("gpt-4o", "llama4", "kanana2", "talkie"), (_GPT4O,)),
+    PreTokenizer(
+        ("tekken", "pixtral", "nemotron-3.5-embed"), (_TEKKEN,), whole_words_first=True, adds_bos=True
+    ),
+    PreTokenizer(("tekken-num3",), (_TEKKEN_NUM3,), whole_words_first=True, adds_bos=True),
+    PreTokenizer(("gpt-4o", "llama4", "kanana2", "talkie", "minimax-m2"), (_GPT4O,)),
+    PreTokenizer(("granite-embed-multi-97m",), (_GPT4O,), whole_words_first=True),
+    PreTokenizer(("tiny_aya", "cohere2moe"), (r"\d{1,3}(?=(?:\d{3})*\b)", _GPT4O)),
     PreTokenizer(("deepseek-llm",), _DEEPSEEK_LLM),
     PreTokenizer(("deepseek-coder",), (_LINE_END, r"\s?\p{L}+", r"\s?\p{P}+", _ASIAN_SCRIPTS, DIGIT)),
-    PreTokenizer(("deepseek-v3", "hunyuan-dense"), _DEEPSEEK_V3),
+    PreTokenizer(("deepseek-v3", "hunyuan-dense", "joyai-llm"), _DEEPSEEK_V3),
     PreTokenizer(("bloom", "poro-chat", "gpt3-finnish"), (_BLOOM,)),
     PreTokenizer(("viking",), (_BLOOM, DIGIT)),
     PreTokenizer(("falcon",), (r"[\p{P}\$\+<=>\^~\|`]+", _GPT2, _3_ASCII_DIGITS)),
@@ -141,6 +167,9 @@ _BY_ARCHITECTURE = {
     "qwen2": "qwen2",
     "qwen3": "qwen2",
     "qwen3moe": "qwen2",
+    "qwen35": "qwen35",
+    "qwen35moe": "qwen35",
+    "gpt-oss": "gpt-4o",
     "smollm3": "smaug-bpe",
     "gpt2": "gpt-2",
 }

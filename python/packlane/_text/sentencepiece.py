@@ -1,37 +1,30 @@
-"""SentencePiece's BPE, which GGUF calls `llama`: characters are merged by the score of what they spell."""
+"""SentencePiece's BPE, in which characters are merged.
 
-import math
+GGUF's `llama` merges by the score of the token that results, and its `gemma4` by a list.
+"""
+
 from collections import defaultdict
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from .merges import Merge, usable_merges
+from .merges import Merge, listed_merges, usable_merges
 from .token_table import PREPEND_SCHEME_KEY, SPECIAL_TYPES, Scheme, TokenTable
 from .tokenizer import SPACE_MARK
 
-_SCORES = "tokenizer.ggml.scores"
-
-
-def sentencepiece(table: TokenTable) -> Scheme:
-    ids = table.ids
-    decoders = [
+MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK}
+DECODER = {
+    "type": "Sequence",
+    "decoders": [
         {"type": "Replace", "pattern": {"String": SPACE_MARK}, "content": " "},
         {"type": "ByteFallback"},
         {"type": "Fuse"},
-    ]
-    spells_every_byte = all(f"<0x{b:02X}>" in ids or (b < 0x80 and chr(b) in ids) for b in range(256))
-    stages = {
-        **_space_stages(table),
-        "decoder": {"type": "Sequence", "decoders": decoders},
-        "model": {
-            "type": "BPE",
-            "byte_fallback": spells_every_byte,
-            "unk_token": table.tokens[table.role("unknown") or 0],
-            "vocab": ids,
-            "merges": usable_merges(_merges_by_score(table)),
-        },
-    }
+    ],
+}
+
+
+def sentencepiece(table: TokenTable) -> Scheme:
+    stages = _space_stages(table) | _model_stages(table, _merges_by_score(table))
     bos, eos = table.role("bos", 1), table.role("eos", 2)
     return Scheme(
         stages,
@@ -40,6 +33,30 @@ def sentencepiece(table: TokenTable) -> Scheme:
         adds_bos=table.added_by("add_bos_token", bos, True) is not None,
         closing_token=table.added_by("add_eos_token", eos, False),
     )
+
+
+def gemma4(table: TokenTable) -> Scheme:
+    stages = {"normalizer": MARK_SPACES} | _model_stages(table, listed_merges(table))
+    bos, eos = table.role("bos"), table.role("eos")
+    # The model needs its BOS, although the first files say that it does not.
+    return Scheme(
+        stages, bos, eos, adds_bos=bos is not None, closing_token=table.added_by("add_eos_token", eos, False)
+    )
+
+
+def _model_stages(table: TokenTable, merges: list[Merge]) -> dict[str, Any]:
+    ids = table.ids
+    spells_every_byte = all(f"<0x{b:02X}>" in ids or (b < 0x80 and chr(b) in ids) for b in range(256))
+    return {
+        "decoder": DECODER,
+        "model": {
+            "type": "BPE",
+            "byte_fallback": spells_every_byte,
+            "unk_token": table.tokens[table.role("unknown") or 0],
+            "vocab": ids,
+            "merges": usable_merges(merges),
+        },
+    }
 
 
 def _space_stages(table: TokenTable) -> dict[str, Any]:
@@ -53,9 +70,7 @@ def _space_stages(table: TokenTable) -> dict[str, Any]:
     if adds_space and scheme in ("first", "always"):
         marks = {"type": "Metaspace", "replacement": SPACE_MARK, "whitespace_match": "only_space"}
         return {"piece_normalizer": marks | {"prepend": scheme}}
-    normalizers: list[dict[str, Any]] = [
-        {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK}
-    ]
+    normalizers: list[dict[str, Any]] = [MARK_SPACES]
     if adds_space and not scheme:
         # Unlike Metaspace, Prepend also marks text that already starts with a space, as SentencePiece does.
         normalizers.append({"type": "Prepend", "prepend": SPACE_MARK})
@@ -65,12 +80,9 @@ def _space_stages(table: TokenTable) -> dict[str, Any]:
 def _merges_by_score(table: TokenTable) -> list[Merge]:
     """SentencePiece joins any two neighbours that spell a token, the best-scoring token first."""
     ids = table.ids
-    scores = table.per_token(_SCORES, float, 0.0)
-    if any(map(math.isnan, scores)):
-        raise table.metadata.error(_SCORES, "holds NaN")
     lengths = sorted(set(map(len, ids)))
     tied: defaultdict[float, list[Merge]] = defaultdict(list)
-    for text, kind, score in zip(table.tokens, table.types, scores, strict=True):
+    for text, kind, score in zip(table.tokens, table.types, table.scores(), strict=True):
         if kind in SPECIAL_TYPES:
             continue
         # Cutting only at lengths that some token has keeps one huge token from taking quadratic time.

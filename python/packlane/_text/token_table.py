@@ -3,6 +3,7 @@
 The defaults and the spellings are llama.cpp's (src/llama-vocab.cpp, MIT).
 """
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,7 +17,9 @@ from .tokenizer import SPACE_MARK
 T = TypeVar("T")
 
 TOKENS_KEY = "tokenizer.ggml.tokens"
+PRE_KEY = "tokenizer.ggml.pre"
 PREPEND_SCHEME_KEY = "tokenizer.ggml.metaspace.prepend_scheme"
+_SCORES_KEY = "tokenizer.ggml.scores"
 _TYPES_KEY = "tokenizer.ggml.token_type"
 
 RAW_BYTE = re.compile("[\ud800-\udfff]")
@@ -30,7 +33,7 @@ STOP_SPELLINGS = frozenset(
         "<\uff5cend\u2581of\u2581sentence\uff5c>",
         *("<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|im_end|>", "<|end|>", "<EOT>", "_<EOT>", "[EOT]"),
         *("<end_of_turn>", "<end_of_utterance>", "<turn|>", "<|ifm|im_end|>", "[e~["),
-        *("<|return|>", "<|call|>", "<|calls|>", "<|flush|>"),
+        *("<|return|>", "<|call|>", "<|calls|>", "<|flush|>", "<|tool_response>"),
     }
 )
 # Vocabularies also hold these as plain words, such as HTML's tags.
@@ -114,6 +117,12 @@ class TokenTable:
             raise self.metadata.error(key, f"has {len(values)} entries for {count} tokens")
         return values[:count]
 
+    def scores(self) -> list[float]:
+        scores = self.per_token(_SCORES_KEY, float, 0.0)
+        if any(map(math.isnan, scores)):
+            raise self.metadata.error(_SCORES_KEY, "holds NaN")
+        return scores
+
     def flag(self, name: str, default: bool) -> bool:
         key = f"tokenizer.ggml.{name}"
         value = self.metadata.values.get(key)
@@ -122,7 +131,7 @@ class TokenTable:
         return self.metadata.get(key, bool, default)
 
     def role(self, name: str, default: int | None = None) -> int | None:
-        if named := self._named(f"tokenizer.ggml.{name}_token_id"):
+        if named := self.named(f"tokenizer.ggml.{name}_token_id"):
             return named[0]
         return default if default is not None and default < len(self.tokens) else None
 
@@ -143,7 +152,7 @@ class TokenTable:
         self.tokens[token] = _UNSPELLABLE.format(token)
         self.ids[self.tokens[token]] = token
 
-    def _named(self, key: str) -> list[int]:
+    def named(self, key: str) -> list[int]:
         """The tokens that a key names, alone or in a list."""
         if key not in self.metadata:
             return []
@@ -170,13 +179,13 @@ class TokenTable:
         self.stops.update(self._controls(STOP_SPELLINGS))
         for role in dict.fromkeys((*_STOP_ROLES, *_ROLE_SPELLINGS)):
             names = (role, _OLDER_ROLE_NAMES.get(role, role))
-            tokens = [token for name in {*names} for token in self._named(f"tokenizer.ggml.{name}_token_id")]
+            tokens = [token for name in {*names} for token in self.named(f"tokenizer.ggml.{name}_token_id")]
             tokens = tokens or self._controls(_ROLE_SPELLINGS.get(role, ()))
             if role in _STOP_ROLES:
                 self.stops.update(tokens)
         for key in ("tokenizer.ggml.eos_token_id", "tokenizer.ggml.eos_token_ids"):
             if isinstance(self.metadata.values.get(key), list):
-                self.stops.update(self._named(key))
+                self.stops.update(self.named(key))
         self._retype(_HARMONY_MARKUP, TokenType.USER_DEFINED)
         if any(first in self.ids and second in self.ids for first, second in _HARMONY_STOPS):
             self.stops.difference_update(self._retype(("<|end|>",), TokenType.USER_DEFINED))

@@ -37,6 +37,7 @@ _LARGEST_ID = 2**31 - 1
 SPELLED_ROLES = ("bos_token", "eos_token", "pad_token", "unk_token")
 """The settings that a chat template sees under the same names."""
 _ROLES = (*SPELLED_ROLES, "closing_token")
+_TOKEN_LISTS = ("stop_tokens", "suppressed_tokens")
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,10 @@ class TextSettings:
     chat_template: str | None = None
     tool_template: str | None = None
     """Stands in for `chat_template` in a conversation that has tools."""
+    rerank_template: str | None = None
+    """A reranker's prompt, with `{query}` and `{document}` in it."""
+    suppressed_tokens: tuple[int, ...] = ()
+    """They are never generated."""
     byte_level: bool = False
     """Whether tokens are spelled in GPT-2's byte alphabet rather than as SentencePiece pieces."""
     irregular_tokens: tuple[tuple[int, str], ...] = ()
@@ -71,8 +76,8 @@ class TextSettings:
         if unknown := values.keys() - {setting.name for setting in fields(cls)}:
             raise text.error(repr(min(unknown)), "is not a setting that this Packlane knows")
         roles: dict[str, Any] = {key: text.get(key, int) for key in _ROLES if key in text}
-        stops = text.list_of("stop_tokens", int, [])
-        for key, token in (*roles.items(), *(("stop_tokens", token) for token in stops)):
+        lists: dict[str, Any] = {key: tuple(text.list_of(key, int, [])) for key in _TOKEN_LISTS}
+        for key, token in (*roles.items(), *((name, token) for name in lists for token in lists[name])):
             if not 0 <= token <= _LARGEST_ID:
                 raise text.error(key, f"holds {reprlib.repr(token)}, which is not a token id")
         irregular = text.list_of("irregular_tokens", list, [])
@@ -82,12 +87,13 @@ class TextSettings:
         stated = [checked_setting(sampling, name, name) for name in DEFAULTS if name in sampling]
         return cls(
             **roles,
+            **lists,
             sampling={name: value for setting in stated for name, value in setting.items()},
             max_length=text.count("max_length") if "max_length" in text else None,
             add_bos=text.get("add_bos", bool, False),
-            stop_tokens=tuple(stops),
             chat_template=text.get("chat_template", str, "") or None,
             tool_template=text.get("tool_template", str, "") or None,
+            rerank_template=text.get("rerank_template", str, "") or None,
             byte_level=text.get("byte_level", bool, False),
             irregular_tokens=tuple((token, printed) for token, printed in irregular),
         )

@@ -9,9 +9,10 @@ import tokenizers
 from .._runtime.sampling import stated_sampling
 from .._system.fields import Fields
 from .byte_level import byte_level_bpe
-from .sentencepiece import sentencepiece
-from .token_table import RAW_BYTE, SPECIAL_TYPES, TOKENS_KEY, Scheme, TokenTable, TokenType
+from .sentencepiece import gemma4, sentencepiece
+from .token_table import PRE_KEY, RAW_BYTE, SPECIAL_TYPES, TOKENS_KEY, Scheme, TokenTable, TokenType
 from .tokenizer import TextSettings
+from .unigram import unigram
 from .wordpiece import wordpiece
 
 # GGUF has no keys for these settings, so `convert` writes its own.
@@ -23,8 +24,12 @@ _MODEL = "tokenizer.ggml.model"
 _SCHEMES: dict[str, Callable[[TokenTable], Scheme]] = {
     "gpt2": byte_level_bpe,
     "llama": sentencepiece,
+    "gemma4": gemma4,
     "bert": wordpiece,
+    "t5": unigram,
 }
+# With these values of `pre`, a file says `gpt2` for a vocabulary like Gemma 4's.
+_LIKE_GEMMA4 = ("gemma4", "granite-embed-multi-311m")
 
 
 def missing_vocabulary(metadata: Mapping[str, Any], source: str) -> str | None:
@@ -41,9 +46,8 @@ def build_tokenizer(
     model = fields.get(_MODEL, str)
     if model not in _SCHEMES:
         raise fields.error(_MODEL, f"= {model!r} is not supported ({', '.join(_SCHEMES)} are)")
-    fields.require_neutral({"tokenizer.ggml.suppress_tokens": []})
     table = TokenTable(fields, pre_tokenizer)
-    scheme = _SCHEMES[model](table)
+    scheme = _SCHEMES["gemma4" if model == "gpt2" and metadata.get(PRE_KEY) in _LIKE_GEMMA4 else model](table)
     settings = _text_settings(table, scheme)
     spec = {"version": "2.0", "added_tokens": _added_tokens(table), **scheme.stages}
     tokenizer_json = json.dumps(spec, ensure_ascii=False, separators=(",", ":"))
@@ -67,6 +71,8 @@ def _text_settings(table: TokenTable, scheme: Scheme) -> TextSettings:
         stop_tokens=tuple(sorted(token for token in {scheme.eos, *table.stops} if token is not None)),
         chat_template=_template(table.metadata, "tokenizer.chat_template") or tool_template,
         tool_template=tool_template,
+        rerank_template=_template(table.metadata, "tokenizer.chat_template.rerank"),
+        suppressed_tokens=tuple(table.named("tokenizer.ggml.suppress_tokens")),
         byte_level=scheme.byte_level,
         irregular_tokens=tuple((token, data.hex()) for token, data in table.printed_bytes.items()),
         sampling=stated_sampling(table.metadata),

@@ -5,7 +5,7 @@
 namespace packlane::cpu {
 namespace {
 
-/// Gives the two caches if it writes, and then the output if it attends.
+/// Gives the caches if it writes, and then the output if it attends.
 SsaValues emit_attention_step(ConversionContext& context, const Node& node,
                               const NamedOperands<SsaValue>& call, bool writes, bool attends) {
   const AttentionSizes sizes({specs_of(call.values()), call.attributes});
@@ -32,7 +32,10 @@ SsaValues emit_attention_step(ConversionContext& context, const Node& node,
       .pairing = call.attributes.flag("pairs_halves") ? kernels::Pairing::kHalves
                                                       : kernels::Pairing::kAdjacent,
       .key_cache = stored(call["key_cache"]),
-      .value_cache = stored(call["value_cache"]),
+      .value_cache = call.has("value_cache")
+                         ? stored(call["value_cache"])
+                         : kernels::StoredCache{nullptr, kernels::CacheKind::kF16, 16,
+                                                as_size(sizes.value_size)},
       .capacity = as_size(sizes.capacity),
       .is_ring = call.attributes.flag("ring"),
       .batch = dispatch.sequences(sizes.batch, call["span"]),
@@ -41,7 +44,10 @@ SsaValues emit_attention_step(ConversionContext& context, const Node& node,
       .scale = options.scale,
       .soft_cap = options.soft_cap,
       .window = as_size(options.window),
-      .bidirectional = options.bidirectional};
+      .bidirectional = options.bidirectional,
+      .is_chunked = options.is_chunked,
+      .sinks = read_if(attends, "sinks"),
+      .slopes = read_if(attends, "slopes")};
   if (attends) {
     arguments.y = dispatch.write(node.outputs[0]);
   }
@@ -57,12 +63,16 @@ SsaValues emit_attention(ConversionContext& context, const Node& node, const Ssa
   }
   const auto batch = BatchShape::of(node.attributes, call["queries"].spec.shape[0]);
   const bool is_one_pass = batch.rows == 1 || batch.kind == BatchKind::kAnySlots;
-  const SsaValues first = emit_attention_step(context, node, call, true, is_one_pass);
-  call.replace("key_cache", first[0]);
-  call.replace("value_cache", first[1]);
-  const SsaValue output =
-      is_one_pass ? first[2] : emit_attention_step(context, node, call, false, true)[0];
-  return {output, first[0], first[1]};
+  SsaValues results = emit_attention_step(context, node, call, true, is_one_pass);
+  if (!is_one_pass) {
+    call.replace("key_cache", results[0]);
+    if (call.has("value_cache")) {
+      call.replace("value_cache", results[1]);
+    }
+    results.push_back(emit_attention_step(context, node, call, false, true)[0]);
+  }
+  std::ranges::rotate(results, results.end() - 1);
+  return results;
 }
 
 bool is_tuned_cache(const TensorSpec& cache, bool is_ring) {
@@ -80,7 +90,9 @@ std::optional<BlockOrder> cache_order(const TensorSpecs& operands, const Attribu
   const bool is_ring = attributes.flag("ring");
   const bool is_tiled = call.roles()[operand] == "key_cache" &&
                         is_tuned_cache(call["key_cache"], is_ring) &&
-                        is_tuned_cache(call["value_cache"], is_ring);
+                        (call.has("value_cache")
+                             ? is_tuned_cache(call["value_cache"], is_ring)
+                             : attributes.integer("latent_size", 0) % kernels::kHeadSizeStep == 0);
   return is_tiled ? std::optional(tuned_feed_order()) : std::nullopt;
 }
 
@@ -89,7 +101,7 @@ std::optional<Obstacle> attention_obstacle(const TensorSpecs& operands,
   const NamedOperands<TensorSpec> call(operands, attributes);
   const size_t keys = call.index_of("key_cache");
   if (cache_order(operands, attributes, keys) != operands[keys].stored_order() ||
-      call["value_cache"].stored_order() != BlockOrder::row_major()) {
+      (call.has("value_cache") && call["value_cache"].stored_order() != BlockOrder::row_major())) {
     return Obstacle{keys, "the tuned attention does not take this head size"};
   }
   return std::nullopt;

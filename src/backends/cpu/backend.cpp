@@ -10,7 +10,9 @@
   X(copy_slot)                   \
   X(experts)                     \
   X(gather)                      \
-  X(linear)
+  X(linear)                      \
+  X(recurrence)                  \
+  X(rows)
 
 namespace packlane {
 namespace cpu {

@@ -117,6 +117,7 @@ class ExpertsLowering {
                                  .scale = routing_.scale,
                                  .groups = as_size(routing_.groups),
                                  .used_groups = as_size(routing_.used_groups),
+                                 .group_leaders = as_size(routing_.group_leaders),
                                  .tokens = dispatch.tokens(tokens_, call_.find("span")),
                                  .routes = routes});
   }

@@ -51,6 +51,7 @@ struct Attention {
   Pairing pairing;
   float* y;
   StoredCache key_cache;
+  /// Without bytes, the values are the last elements of the keys.
   StoredCache value_cache;
   size_t capacity;
   size_t is_ring;
@@ -62,6 +63,10 @@ struct Attention {
   double soft_cap;
   size_t window;
   size_t bidirectional;
+  size_t is_chunked;
+  /// Null, or one for each head.
+  const float* sinks;
+  const float* slopes;
 };
 
 /// `places` is {source, destination, count}. A slot of the state is made of `parts` of

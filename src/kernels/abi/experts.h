@@ -55,6 +55,7 @@ struct RouteExperts {
   double scale;
   size_t groups;
   size_t used_groups;
+  size_t group_leaders;
   Tokens tokens;
   void* routes;
 };

@@ -10,7 +10,7 @@ struct Problem : Attention {
   Problem(const Attention& call, const Run& run)
       : Attention(call),
         slot_keys(Cache(key_cache).of_head(run.slot * kv_heads, capacity)),
-        slot_values(Cache(value_cache).of_head(run.slot * kv_heads, capacity)),
+        slot_values(Cache(value_cache).of_head(is_latent() ? 0 : run.slot * kv_heads, capacity)),
         first_row(run.rows.first),
         position(is_ring != 0 ? run.position : smaller(run.position, capacity)),
         count(smaller(run.rows.last - run.rows.first,
@@ -18,9 +18,13 @@ struct Problem : Attention {
 
   /// The positions that a token of the run sees.
   [[nodiscard]] Range visible_from(size_t token) const {
-    const size_t end = position + (bidirectional != 0 ? count : token + 1);
-    return {window == 0 ? 0 : end - smaller(window, end), end};
+    const size_t own = position + token;
+    const size_t reach = window != 0 ? window : own + count + 1;
+    const size_t first = is_chunked != 0 ? own - own % window : own + 1 - smaller(reach, own + 1);
+    return {first, bidirectional != 0 ? smaller(own + reach, position + count) : own + 1};
   }
+
+  [[nodiscard]] bool is_latent() const { return value_cache.bytes == nullptr; }
 
   /// Where the caches hold a position.
   [[nodiscard]] size_t place_of(size_t key) const { return is_ring != 0 ? key % capacity : key; }
@@ -104,6 +108,15 @@ __attribute__((noinline)) void append(const Problem& problem, size_t kv_head, Ra
     has_anchor = needs_anchor;
     float key[kMaxHeadSize];
     prepare_head(problem, token, problem.keys + head * keys.head_size(), problem.key_norm, key);
+    if (problem.is_latent()) {
+      // The last elements are values too, so only the first may become NaN.
+      if (!fits_f16(key, keys.head_size())) {
+        __builtin_memset(key, 0, sizeof(key));
+        key[0] = __builtin_nanf("");
+      }
+      keys.write_key(place, key, nullptr);
+      continue;
+    }
     const float* value = problem.values + head * values.head_size();
     // A masked value is still multiplied by 0, so the key takes over an overflow, as in the op.
     if (!fits_f16(value, values.head_size())) {
@@ -152,7 +165,10 @@ void visit_blocks(const Problem& problem, QueryRows& rows, bool are_few, const C
       continue;
     }
     const auto mix = [&](const auto& block) { rows.mix(block, first); };
-    if (!are_few || !values.read_in_place<false>(place, shape, mix)) {
+    if (problem.is_latent()) {
+      keys.decode_key_ends(places, shape, decoded);
+      mix(FloatBlock{decoded, shape.padded_size});
+    } else if (!are_few || !values.read_in_place<false>(place, shape, mix)) {
       values.decode_values(places, shape, decoded);
       mix(FloatBlock{decoded, shape.padded_size});
     }
@@ -174,7 +190,11 @@ __attribute__((noinline)) void attend_rows(const Problem& problem, const HeadSha
   const float scale = static_cast<float>(problem.scale) * kLog2OfE;
   QueryRows rows(shape, keys.is_quantized(), static_cast<float>(problem.soft_cap));
   for (size_t row = range.first; row < range.last; ++row) {
-    float* query = rows.add(problem.visible_from(row / head_count));
+    const size_t head = heads.first + row % head_count;
+    const RowBias bias = {.sink = problem.sinks != nullptr ? problem.sinks + head : nullptr,
+                          .slope = problem.slopes != nullptr ? problem.slopes[head] : 0,
+                          .position = problem.position + row / head_count};
+    float* query = rows.add(problem.visible_from(row / head_count), bias);
     prepare_head(problem, row / head_count, problem.queries + head_of(row) * keys.head_size(),
                  problem.query_norm, query);
     for (size_t i = 0; i < keys.head_size(); i += kLanes) {

@@ -127,6 +127,13 @@ struct BlockProduct {
   }
 };
 
+/// What is added to a row's scores, as HeadBiases in ops/nn/attention.h says.
+struct RowBias {
+  const float* sink;
+  float slope;
+  size_t position;
+};
+
 /// Query rows with the state of their running softmax. For each block of keys, call `score` and
 /// then `mix`.
 class QueryRows {
@@ -139,12 +146,15 @@ class QueryRows {
 
   /// Adds a row that sees these keys. They start and end no earlier than those of the row before.
   /// Gives the place for its query, scaled so that scores are logarithms to base 2.
-  float* add(Range visible) {
+  float* add(Range visible, const RowBias& bias) {
     for (size_t i = 0; i < shape_.padded_size; i += kWideLanes) {
       store(totals_ + count_ * shape_.padded_size + i, WideFloats{});
     }
-    weight_sums_[count_] = WideFloats{};
-    peaks_[count_] = -3e38F;
+    // A sink is a first key, whose weight is 1 while it is the peak.
+    const float first_weights[kWideLanes] = {bias.sink != nullptr ? 1.0F : 0.0F};
+    weight_sums_[count_] = load<WideFloats>(first_weights);
+    peaks_[count_] = bias.sink != nullptr ? *bias.sink * kLog2OfE : -3e38F;
+    biases_[count_] = bias;
     visible_[count_] = visible;
     return queries_ + count_++ * shape_.padded_size;
   }
@@ -171,6 +181,9 @@ class QueryRows {
         }
         if (soft_cap_ != 0) {
           cap_scores(i, width);
+        }
+        if (biases_[i].slope != 0) {
+          subtract_distances(i, first_key, width);
         }
         weigh(i, first_key, width);
       }
@@ -238,6 +251,15 @@ class QueryRows {
     }
   }
 
+  __attribute__((noinline)) void subtract_distances(size_t row, size_t first_key, size_t width) {
+    const size_t own = biases_[row].position;
+    for (size_t key = first_key; key < first_key + width; ++key) {
+      const auto distance =
+          static_cast<float>(static_cast<int32_t>(key < own ? own - key : key - own));
+      weights_[row][key - first_key] -= biases_[row].slope * kLog2OfE * distance;
+    }
+  }
+
   /// Turns one row's scores into weights, and notes how much of its earlier totals is kept.
   PACKLANE_INLINE void weigh(size_t row, size_t first_key, size_t width) {
     float* weights = weights_[row];
@@ -273,6 +295,7 @@ class QueryRows {
   float kept_[kMaxQueryRows];
   float anchor_scores_[kMaxQueryRows];
   Range visible_[kMaxQueryRows];
+  RowBias biases_[kMaxQueryRows];
   HeadShape shape_;
   bool has_anchors_;
   /// In the units of the scores, or 0.

@@ -64,6 +64,11 @@ class Cache {
     add_residual(anchor);
   }
 
+  /// The values of a latent cache, as floats [keys][padded head size].
+  void decode_key_ends(Range keys, const HeadShape& shape, float* out) const {
+    HalfCache::decode_key_ends(bytes_, keys, size_, shape.value_size, out, shape.padded_size);
+  }
+
   /// `anchor` is null for a key that is stored as it is.
   void write_key(size_t position, const float* key, const float* anchor) const {
     if (!is_quantized()) {

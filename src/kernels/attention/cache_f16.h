@@ -43,6 +43,26 @@ struct HalfCache {
     }
   }
 
+  /// The last `count` elements of each key, to floats [keys][stride].
+  static void decode_key_ends(const uint8_t* cache, Range keys, size_t size, size_t count,
+                              float* out, size_t stride) {
+    for (size_t key = keys.first; key < keys.last; key += kTileRows, out += kTileRows * stride) {
+      const uint8_t* tile = cache + key * vector_bytes(size) + (size - count) * kTileRows * kBytes;
+      for (size_t i = 0; i < count; i += kLanes) {
+        Floats square[kLanes];
+        PACKLANE_UNROLL
+        for (size_t element = 0; element < kLanes; ++element) {
+          square[element] = load_halves(tile + (i + element) * kTileRows * kBytes);
+        }
+        transpose(square);
+        PACKLANE_UNROLL
+        for (size_t row = 0; row < kTileRows; ++row) {
+          store(out + row * stride + i, square[row]);
+        }
+      }
+    }
+  }
+
   /// To floats [keys][stride].
   static void decode_values(const uint8_t* cache, Range keys, size_t size, float* out,
                             size_t stride) {

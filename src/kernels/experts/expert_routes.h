@@ -123,7 +123,7 @@ class Router {
     float group_scores[kMaxRoutedExperts];
     for (size_t group = 0; group < call_.groups; ++group) {
       ExpertChoice leaders[2] = {};
-      find_best(ranks_ + group * size, size, 2, leaders);
+      find_best(ranks_ + group * size, size, call_.group_leaders, leaders);
       group_scores[group] = leaders[0].routing_weight + leaders[1].routing_weight;
     }
     for (size_t group = 0; group < call_.groups; ++group) {

@@ -86,6 +86,17 @@ PACKLANE_INLINE Floats minimum(Floats a, Floats b) {
   return {vminq_f32(a.low, b.low), vminq_f32(a.high, b.high)};
 }
 
+/// Swaps vectors and lanes.
+PACKLANE_INLINE void transpose(Floats (&square)[kLanes]) {
+  float turned[kLanes][kLanes];
+  for (size_t i = 0; i < kLanes * kLanes; ++i) {
+    turned[i % kLanes][i / kLanes] = square[i / kLanes][i % kLanes];
+  }
+  for (size_t i = 0; i < kLanes; ++i) {
+    square[i] = load<Floats>(turned[i]);
+  }
+}
+
 PACKLANE_INLINE float square_root(float value) {
   return vsqrt_f32(vdup_n_f32(value))[0];
 }

@@ -78,6 +78,29 @@ PACKLANE_INLINE Floats minimum(Floats a, Floats b) {
   return _mm256_min_ps(a, b);
 }
 
+/// Swaps vectors and lanes.
+PACKLANE_INLINE void transpose(Floats (&square)[kLanes]) {
+  Floats pairs[kLanes];
+  PACKLANE_UNROLL
+  for (size_t i = 0; i < kLanes; i += 2) {
+    pairs[i] = __builtin_shufflevector(square[i], square[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+    pairs[i + 1] = __builtin_shufflevector(square[i], square[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+  }
+  Floats quads[kLanes];
+  PACKLANE_UNROLL
+  for (size_t i = 0; i < kLanes; i += 2) {
+    const size_t from = i / 4 * 4 + i % 4 / 2;
+    quads[i] = __builtin_shufflevector(pairs[from], pairs[from + 2], 0, 1, 8, 9, 4, 5, 12, 13);
+    quads[i + 1] =
+        __builtin_shufflevector(pairs[from], pairs[from + 2], 2, 3, 10, 11, 6, 7, 14, 15);
+  }
+  PACKLANE_UNROLL
+  for (size_t i = 0; i < 4; ++i) {
+    square[i] = __builtin_shufflevector(quads[i], quads[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+    square[i + 4] = __builtin_shufflevector(quads[i], quads[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+  }
+}
+
 PACKLANE_INLINE float square_root(float value) {
   return _mm_cvtss_f32(_mm_sqrt_ss(_mm_set_ss(value)));
 }

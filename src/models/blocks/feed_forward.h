@@ -1,5 +1,6 @@
 #pragma once
 
+#include "models/keys.h"
 #include "models/pass.h"
 #include "ops/nn/activation_kind.h"
 
@@ -23,5 +24,8 @@ struct FeedForwardSettings {
 
   Block operator()(Loader& loader, const std::string& prefix) const;
 };
+
+/// The activation that a key names as transformers does.
+Activation read_activation(Keys& keys, std::string_view name, Activation fallback);
 
 }  // namespace packlane::models

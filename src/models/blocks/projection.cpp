@@ -14,7 +14,7 @@ Projection::Projection(Tensor weight, Weights& weights, const std::string& stem)
       scale_(weights.take_if_present(stem + ".scale", {1})),
       bias_(weights.take_if_present(stem + ".bias", {weight_.size(0)})) {
   // It is for hardware that rounds activations to 4 bits, and does not change the product.
-  weights.take_if_present(stem + ".input_scale", {1});
+  weights.skip(stem + ".input_scale");
 }
 
 Tensor Projection::operator()(const Tensor& x) const {

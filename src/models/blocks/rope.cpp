@@ -38,13 +38,10 @@ double read_scaling_factor(Keys& keys) {
 /// `yarn_attn_factor` and `yarn_ext_factor` come from config keys that transformers does not know,
 /// and llama.cpp does not read them either.
 YarnSettings read_yarn_settings(Keys& keys) {
-  keys.require("rope.scaling.yarn_log_multiplier", 0, "this architecture does not support it");
-  const auto turns = [&keys](std::string_view name, double usual) {
-    const double stated = keys.number(name, 0);
-    return stated == 0 ? usual : stated;
-  };
-  return {turns("rope.scaling.yarn_beta_fast", 32), turns("rope.scaling.yarn_beta_slow", 1),
-          keys.number("rope.scaling.yarn_truncate", 1) != 0};
+  return {keys.multiplier("rope.scaling.yarn_beta_fast", 32),
+          keys.multiplier("rope.scaling.yarn_beta_slow", 1),
+          keys.flag("rope.scaling.yarn_truncate", true),
+          keys.number("rope.scaling.yarn_log_multiplier", 0)};
 }
 
 /// For each pair, radians a position.
@@ -94,7 +91,20 @@ RopeSettings read_rope_settings(Keys& keys, RopePairs pairs, int64_t head_size,
           .attention_factor = keys.number("rope.scaling.attn_factor", 1)};
 }
 
+double yarn_gain(double factor, double log_multiplier) {
+  return 1 + 0.1 * log_multiplier * std::log(std::max(factor, 1.0));
+}
+
+void remove_scaling(RopeSettings& rope) {
+  rope.factor = rope.attention_factor = 1;
+  rope.yarn.reset();
+  rope.takes_divisors = false;
+}
+
 Rope::Rope(Weights& weights, const RopeSettings& settings) : settings_(settings) {
+  if (!settings.takes_divisors) {
+    return;
+  }
   const Shape pairs = {settings.rotated_size / 2};
   divisors_ = weights.take_if_present("rope_freqs.weight", pairs);
   if (!divisors_) {
@@ -123,8 +133,11 @@ const RotaryAngles& Rope::angles(Pass& pass) const {
   const bool is_long = static_cast<double>(pass.context) > settings_.original_context;
   const Tensor frequencies = divided(frequencies_of(settings_), is_long);
   const Tensor radians = unsqueeze(cast(pass.batch.positions(), DType::kF32), 1) * frequencies;
-  const double yarn_gain = 1 + 0.1 * std::log(std::max(settings_.factor, 1.0));
-  const double magnitude = settings_.attention_factor * (settings_.yarn ? yarn_gain : 1);
+  double magnitude = settings_.attention_factor;
+  if (settings_.yarn) {
+    magnitude *= yarn_gain(settings_.factor, 1) /
+                 yarn_gain(settings_.factor, settings_.yarn->log_multiplier);
+  }
   const RotaryAngles angles = {scaled_by(cos(radians), magnitude),
                                scaled_by(sin(radians), magnitude),
                                settings_.pairs == RopePairs::kHalves};

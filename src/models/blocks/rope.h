@@ -13,6 +13,11 @@ RopeSettings read_rope_settings(Keys& keys, RopePairs pairs, int64_t head_size,
 
 double read_rope_base(Keys& keys, std::string_view name, double fallback);
 
+double yarn_gain(double factor, double log_multiplier);
+
+/// The rope without the scaling of a long context.
+void remove_scaling(RopeSettings& rope);
+
 /// Holds the tensors that divide each frequency, if the model has any.
 class Rope {
  public:

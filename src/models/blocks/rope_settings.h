@@ -16,6 +16,9 @@ struct YarnSettings {
   double beta_slow = 1;
   /// Whether the blend starts and ends at whole pairs.
   bool truncates = true;
+  /// transformers' `mscale_all_dim`. The sines and cosines are multiplied by `yarn_gain` of 1, and
+  /// divided by that of this.
+  double log_multiplier = 0;
 
   auto operator<=>(const YarnSettings&) const = default;
 };
@@ -32,6 +35,8 @@ struct RopeSettings {
   double original_context = 0;
   /// Multiplies the sines and cosines, on top of what YaRN does.
   double attention_factor = 1;
+  /// Whether it takes the tensors that divide each frequency, if the model has any.
+  bool takes_divisors = true;
 
   auto operator<=>(const RopeSettings&) const = default;
 };

@@ -1,16 +1,19 @@
-// Granite 3 and the Granite 4 models without Mamba layers: Llama with four multipliers.
+// Granite and MiniCPM: Llama with four multipliers. A hybrid has Mamba-2 in the layers without KV
+// heads.
 #include <algorithm>
+#include <cmath>
 
+#include "models/blocks/recurrent.h"
 #include "models/families/families.h"
-#include "models/limits.h"
 
 namespace packlane::models {
 namespace {
 
-/// A key that is absent or 0 asks for the fallback.
-double read_multiplier(Keys& keys, std::string_view name, double fallback) {
-  const double value = keys.number(name, 0);
-  return value == 0 ? fallback : value;
+void read_multipliers(Keys& keys, Description& model) {
+  model.logit_scale = 1 / keys.multiplier("logit_scale", 1 / model.logit_scale);
+  model.embedding_scale = keys.multiplier("embedding_scale", model.embedding_scale);
+  model.residual_scale = keys.multiplier("residual_scale", model.residual_scale);
+  model.attention.options.scale = keys.multiplier("attention.scale", model.attention.options.scale);
 }
 
 void check_deepstack_mapping(Keys& keys, size_t layers) {
@@ -21,28 +24,45 @@ void check_deepstack_mapping(Keys& keys, size_t layers) {
   }
 }
 
+Description read_granite(Keys& keys) {
+  Description model = describe_llama(keys);
+  read_multipliers(keys, model);
+  // In this family the key turns the rope on and off.
+  const bool rotates = keys.flag("rope.scaling.finetuned", true);
+  for (LayerDescription& layer : model.layers) {
+    layer.rotates = rotates;
+  }
+  check_deepstack_mapping(keys, model.layers.size());
+  return model;
+}
+
 }  // namespace
 
 Description describe_granite(Keys& keys) {
-  Description model = describe_llama(keys);
-  const double logit_divisor = keys.number("logit_scale");
-  if (logit_divisor == 0) {
+  if (keys.number("logit_scale") == 0) {
     keys.refuse("logit_scale", "the logits are divided by it");
   }
-  model.logit_scale = 1 / logit_divisor;
-  model.embedding_scale = read_multiplier(keys, "embedding_scale", 1);
-  model.residual_scale = read_multiplier(keys, "residual_scale", 1);
-  double& attention_scale = model.attention.options.scale;
-  attention_scale = read_multiplier(keys, "attention.scale", attention_scale);
-  const int64_t shared_width =
-      keys.count_or_zero("expert_shared_feed_forward_length", kMaxWidth, 0);
-  if (model.experts) {
-    model.experts->shared_width = shared_width;
+  return read_granite(keys);
+}
+
+Description describe_granitehybrid(Keys& keys) {
+  Description model = read_granite(keys);
+  const Mamba2 mamba = {StateSpaceSizes(keys), model.norm.epsilon};
+  for (LayerDescription& layer : model.layers) {
+    if (layer.kv_heads == 0) {
+      layer.mixer = mamba;
+    }
   }
-  // In this family the key turns the rope on and off.
-  const bool rotates = keys.number("rope.scaling.finetuned", 1) != 0;
-  std::ranges::fill(model.layers, LayerDescription{.rotates = rotates});
-  check_deepstack_mapping(keys, model.layers.size());
+  return model;
+}
+
+Description describe_minicpm(Keys& keys) {
+  Description model = describe_llama(keys);
+  // The first files do not state these.
+  model.embedding_scale = 12;
+  model.residual_scale = 1.4 / std::sqrt(static_cast<double>(model.layers.size()));
+  model.logit_scale = 256 / static_cast<double>(model.width);
+  read_multipliers(keys, model);
   return model;
 }
 

@@ -17,17 +17,23 @@ namespace {
 
 using AttentionCall = NamedOperands<Tensor>;
 
+template <class T>
+std::vector<T> caches_of(const NamedOperands<T>& call) {
+  return call.has("value_cache") ? std::vector{call["key_cache"], call["value_cache"]}
+                                 : std::vector{call["key_cache"]};
+}
+
 TensorSpecs infer_attention(const TensorSpecs& operands, const Attributes& attributes) {
   const NamedOperands<TensorSpec> call(operands, attributes);
   const AttentionSizes sizes(call);
   TensorSpecs results;
   if (call.has("queries")) {
     const auto options = AttentionOptions::parse(attributes);
-    if (options.bidirectional && options.window != 0) {
-      fail("a window needs causal attention");
+    if (options.is_chunked && (options.bidirectional || options.window == 0)) {
+      fail("chunks need causal attention and a window");
     }
     if (attributes.flag("ring") &&
-        (options.window == 0 ||
+        (options.window == 0 || options.bidirectional ||
          sizes.capacity < least_ring_capacity(is_quantized_cache(call["key_cache"]), options.window,
                                               sizes.batch.rows))) {
       fail("a ring of ", sizes.capacity, " positions cannot hold a window of ", options.window,
@@ -36,7 +42,7 @@ TensorSpecs infer_attention(const TensorSpecs& operands, const Attributes& attri
     results.push_back({{sizes.batch.rows, sizes.heads * sizes.value_size}, DType::kF32});
   }
   if (call.has("keys")) {
-    results.insert(results.end(), {call["key_cache"], call["value_cache"]});
+    std::ranges::copy(caches_of(call), std::back_inserter(results));
   }
   return results;
 }
@@ -48,11 +54,15 @@ struct VisibleKeys {
   Tensor values;
   /// Booleans [rows, 1, length].
   Tensor mask;
+  /// i32 [rows, 1, length]: how many positions a key lies before a row.
+  Tensor distances;
 };
 
 VisibleKeys visible_keys(const AttentionCall& call, const AttentionOptions& options) {
   Tensor keys = read_keys(call["key_cache"]);
-  Tensor values = read_values(call["value_cache"]);
+  Tensor values = call.has("value_cache")
+                      ? read_values(call["value_cache"])
+                      : slice(keys, 2, keys.size(2) - options.latent_size, keys.size(2));
   const Batch batch = Batch::of(call);
   const int64_t rows = batch.rows;
   const int64_t capacity = keys.size(1);
@@ -62,12 +72,11 @@ VisibleKeys visible_keys(const AttentionCall& call, const AttentionOptions& opti
   const Tensor position = batch.position();
   const Tensor last_valid = batch.count() + position - 1;
   // Padding rows see what the last valid one does, so that none is left without a key.
-  Tensor last_seen = options.bidirectional ? broadcast_to(last_valid, {rows})
-                                           : minimum(iota(rows) + position, last_valid);
-  last_seen = reshape(last_seen, {rows, 1, 1});
+  const Tensor own = reshape(minimum(iota(rows) + position, last_valid), {rows, 1, 1});
 
-  const int64_t length =
-      has_window && !is_ring ? std::min(capacity, options.window + rows - 1) : capacity;
+  const int64_t length = has_window && !is_ring && !options.bidirectional
+                             ? std::min(capacity, options.window + rows - 1)
+                             : capacity;
   Tensor positions = is_ring ? ring_positions(capacity, last_valid) : iota(length);
   if (length < capacity) {
     const Tensor start = clamp(position - (window - 1), 0, static_cast<int>(capacity - length));
@@ -75,9 +84,18 @@ VisibleKeys visible_keys(const AttentionCall& call, const AttentionOptions& opti
     values = dynamic_slice(values, 1, start, length);
     positions = positions + start;
   }
-  const Tensor mask = less_equal(positions, last_seen);
-  return {keys, values,
-          has_window ? mask & greater(positions, maximum(last_seen - window, -1)) : mask};
+  const Tensor distances = own - positions;
+  Tensor mask = greater_equal(distances, 0);
+  if (options.bidirectional) {
+    mask = greater(distances, has_window ? -window : -static_cast<int>(capacity)) &
+           less_equal(positions, last_valid);
+  }
+  if (has_window) {
+    const Tensor first =
+        options.is_chunked ? own / window * window : maximum(own - (window - 1), 0);
+    mask = mask & greater_equal(positions, first);
+  }
+  return {keys, values, mask, distances};
 }
 
 /// Queries or keys after their norm and their rotation, if the call has those.
@@ -107,12 +125,39 @@ std::pair<Tensor, Tensor> with_overflow_in_keys(const Tensor& keys, const Tensor
 }
 
 void write_to_caches(AttentionCall& call) {
-  const auto [keys, values] =
-      with_overflow_in_keys(prepared_heads(call, "keys", "key_norm"), call["values"]);
+  const Tensor prepared = prepared_heads(call, "keys", "key_norm");
   const Batch batch = Batch::of(call);
   const bool is_ring = call.attributes.flag("ring");
+  if (!call.has("values")) {
+    // The last elements of a latent key are values too, so only its first may become NaN.
+    const auto [keys, values] = with_overflow_in_keys(slice(prepared, 1, 0, 1), prepared);
+    const Tensor marked = select(equal(iota(prepared.size(1)), 0), keys, values);
+    call.replace("key_cache", write_keys(call["key_cache"], marked, batch, is_ring));
+    return;
+  }
+  const auto [keys, values] = with_overflow_in_keys(prepared, call["values"]);
   call.replace("key_cache", write_keys(call["key_cache"], keys, batch, is_ring));
   call.replace("value_cache", write_values(call["value_cache"], values, batch, is_ring));
+}
+
+/// From scores [kv_heads, rows, sharing, length] to weights.
+Tensor attention_weights(Tensor scores, const AttentionCall& call, const VisibleKeys& visible) {
+  const auto of_heads = [&](std::string_view role) {
+    return reshape(call[role], {scores.size(0), 1, -1, 1});
+  };
+  if (call.has("slopes")) {
+    const Tensor distances = abs(cast(visible.distances, DType::kF32));
+    scores = scores - of_heads("slopes") * distances;
+  }
+  scores = select(visible.mask, scores, -std::numeric_limits<double>::infinity());
+  if (!call.has("sinks")) {
+    return softmax(scores);
+  }
+  const Tensor sinks = of_heads("sinks");
+  const Tensor peaks = maximum(reduce_max(scores, {3}, true), sinks);
+  const Tensor weights = exp(scores - peaks);
+  const Tensor sums = reduce_sum(weights, {3}, true);
+  return weights / (sums + exp(sinks - peaks));
 }
 
 Tensor attend_to_caches(const AttentionCall& call) {
@@ -129,9 +174,9 @@ Tensor attend_to_caches(const AttentionCall& call) {
   Tensor scores =
       apply_single(kMatmulOp, {queries * options.scale, visible.keys}, {{"transposed", 1}});
   scores = soft_capped(reshape(scores, {kv_heads, rows, -1, length}), options.soft_cap);
-  scores = select(visible.mask, scores, -std::numeric_limits<double>::infinity());
-  Tensor mixed = matmul(reshape(softmax(scores), {kv_heads, -1, length}), visible.values);
-  mixed = from_cache_axes(mixed, call["value_cache"].spec());
+  Tensor mixed = matmul(reshape(attention_weights(scores, call, visible), {kv_heads, -1, length}),
+                        visible.values);
+  mixed = from_cache_axes(mixed, caches_of(call).back().spec());
   return reshape(transpose(reshape(mixed, {kv_heads, rows, -1}), {1, 0, 2}), {rows, -1});
 }
 
@@ -146,7 +191,7 @@ Tensors decompose_attention(const Tensors& operands, const Attributes& attribute
   Tensors results;
   if (call.has("keys")) {
     write_to_caches(call);
-    results = {call["key_cache"], call["value_cache"]};
+    results = caches_of(call);
   }
   if (call.has("queries")) {
     results.insert(results.begin(), attend_to_caches(call));
@@ -159,7 +204,7 @@ int64_t portable_attention_bytes(const TensorSpecs& operands, const Attributes& 
   const NamedOperands<TensorSpec> call(operands, attributes);
   const AttentionSizes sizes(call);
   int64_t floats = 2 * sizes.batch.rows * sizes.heads * sizes.capacity;
-  for (const TensorSpec& cache : {call["key_cache"], call["value_cache"]}) {
+  for (const TensorSpec& cache : caches_of(call)) {
     floats += cache.is_packed() ? element_count(cache.shape) : 0;
   }
   return floats * size_of(DType::kF32);
@@ -199,7 +244,7 @@ const Op kAttentionOp = attention_op("attention", "key_cache,value_cache");
 AttentionSizes::AttentionSizes(const NamedOperands<TensorSpec>& call) {
   const Shape& rows = call.values().at(0).shape;
   const Shape& keys = call["key_cache"].shape;
-  const Shape& values = call["value_cache"].shape;
+  const Shape values = caches_of(call).back().shape;
   if (rows.size() != 2 || keys.size() != 3 || values.size() != 3 || keys[0] != values[0] ||
       keys[1] != values[1]) {
     fail("rows ", rows, " do not fit caches ", keys, " and ", values);
@@ -209,7 +254,12 @@ AttentionSizes::AttentionSizes(const NamedOperands<TensorSpec>& call) {
   kv_heads = one_slot_of(call["key_cache"], batch.slots).shape[0];
   capacity = keys[1];
   key_size = keys[2];
-  value_size = values[2];
+  value_size = call.has("value_cache") ? values[2] : call.attributes.integer("latent_size", 0);
+  if (!call.has("value_cache") &&
+      (is_quantized_cache(call["key_cache"]) || kv_heads != 1 || value_size >= key_size ||
+       (call.has("queries") && value_size < 1))) {
+    fail("a latent cache is one head of f16, whose last elements are its values");
+  }
   if (batch.kind != BatchKind::kAnySlots && batch.rows > capacity) {
     fail("rows ", rows, " do not fit caches ", keys, " and ", values);
   }
@@ -224,13 +274,17 @@ AttentionSizes::AttentionSizes(const NamedOperands<TensorSpec>& call) {
   require_floats(call, "queries", {batch.rows, heads * key_size});
   require_floats(call, "keys", {batch.rows, kv_heads * key_size});
   require_floats(call, "values", {batch.rows, kv_heads * value_size});
+  require_floats(call, "sinks", {heads});
+  require_floats(call, "slopes", {heads});
 }
 
 AttentionOptions AttentionOptions::parse(const Attributes& attributes) {
   return {.scale = attributes.number("scale"),
           .soft_cap = attributes.number("soft_cap", 0),
           .window = attributes.integer("window", 0),
-          .bidirectional = attributes.flag("bidirectional")};
+          .bidirectional = attributes.flag("bidirectional"),
+          .is_chunked = attributes.flag("chunked"),
+          .latent_size = attributes.integer("latent_size", 0)};
 }
 
 Attributes AttentionOptions::flatten() const {
@@ -238,28 +292,30 @@ Attributes AttentionOptions::flatten() const {
   if (soft_cap != 0) {
     attributes.emplace("soft_cap", soft_cap);
   }
-  if (window != 0) {
-    attributes.emplace("window", window);
-  }
-  if (bidirectional) {
-    attributes.emplace("bidirectional", int64_t{1});
+  for (const auto& [name, value] : {std::pair("window", window),
+                                    {"bidirectional", bidirectional},
+                                    {"chunked", is_chunked},
+                                    {"latent_size", latent_size}}) {
+    if (value != 0) {
+      attributes.emplace(name, value);
+    }
   }
   return attributes;
 }
 
-KvCache cache_write(const KvCache& cache, const Tensor& keys, const Tensor& values,
+KvCache cache_write(const KvCache& cache, const Tensor& keys, const std::optional<Tensor>& values,
                     const Batch& batch) {
   AttentionCall call;
   add_cache(call.add("keys", keys).add("values", values), cache, batch);
   const Tensors written = apply_op(kCacheWriteOp, call);
-  return {written[0], written[1], cache.is_ring};
+  return {written[0], cache.values ? std::optional(written[1]) : std::nullopt, cache.is_ring};
 }
 
 Tensor attend(const Tensor& queries, const KvCache& cache, const Batch& batch,
-              const AttentionOptions& options) {
+              const AttentionOptions& options, const HeadBiases& biases) {
   AttentionCall call(options.flatten());
   add_cache(call.add("queries", queries), cache, batch);
-  return apply_op(kAttendOp, call)[0];
+  return apply_op(kAttendOp, call.add("sinks", biases.sinks).add("slopes", biases.slopes))[0];
 }
 
 }  // namespace packlane

@@ -10,7 +10,8 @@ namespace packlane {
 /// may differ in head size.
 struct KvCache {
   Tensor keys;
-  Tensor values;
+  /// A latent cache has none: its values are the last elements of its f16 keys.
+  std::optional<Tensor> values;
   /// Whether position p is held at p modulo the capacity.
   bool is_ring = false;
 };
@@ -22,26 +23,40 @@ struct AttentionOptions {
   double soft_cap = 0;
   /// A row sees only this many positions, its own included. With 0 there is no limit.
   int64_t window = 0;
-  /// Whether a row also sees the valid rows after it. It cannot go with a window.
+  /// Whether a row also sees the valid rows after it, as far as the window reaches that way.
   bool bidirectional = false;
+  /// Whether positions are cut into chunks as long as the window, and a row sees only its own
+  /// chunk.
+  bool is_chunked = false;
+  /// How many of a latent cache's last elements are its values.
+  int64_t latent_size = 0;
 
   /// As attributes of the op, where those with their default, but for the scale, are left out.
   static AttentionOptions parse(const Attributes& attributes);
   [[nodiscard]] Attributes flatten() const;
 };
 
+/// f32 [heads] each.
+struct HeadBiases {
+  /// The score of one more key, which every row sees and whose value is zero.
+  std::optional<Tensor> sinks = {};
+  /// ALiBi: a key's score falls by this much for each position between it and the row.
+  std::optional<Tensor> slopes = {};
+};
+
 /// The cache with the valid rows of keys and values [rows, kv_heads * head size] written to it.
-KvCache cache_write(const KvCache& cache, const Tensor& keys, const Tensor& values,
+KvCache cache_write(const KvCache& cache, const Tensor& keys, const std::optional<Tensor>& values,
                     const Batch& batch);
 
 /// Lets each row of queries [rows, heads * key size] attend to the positions up to its own. Gives
 /// [rows, heads * value size].
 Tensor attend(const Tensor& queries, const KvCache& cache, const Batch& batch,
-              const AttentionOptions& options);
+              const AttentionOptions& options, const HeadBiases& biases = {});
 
-/// The three ops take those that apply of "queries", "keys", "values", "key_cache", "value_cache"
-/// and "span". Fusion adds "cosines" and "sines", and "query_norm" and "key_norm". The results are
-/// the output, if there are queries, and the new caches, if there are keys.
+/// The three ops take those that apply of "queries", "keys", "values", "key_cache", "value_cache",
+/// "span", "sinks" and "slopes". Fusion adds "cosines" and "sines", and "query_norm" and
+/// "key_norm". The results are the output, if there are queries, and the new caches, if there are
+/// keys.
 extern const Op kCacheWriteOp;
 extern const Op kAttendOp;
 extern const Op kAttentionOp;

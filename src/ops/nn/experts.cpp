@@ -3,14 +3,13 @@
 #include "ops/nn/experts.h"
 
 #include "ops/nn/activation.h"
+#include "ops/nn/head_linear.h"
 #include "ops/nn/heads.h"
 #include "ops/nn/routing.h"
 #include "ops/packed/packed_product.h"
 #include "ops/primitive/loops.h"
 #include "packlane/tensor/layers.h"
 #include "tensor/arrays.h"
-#include "tensor/builtin_ops.h"
-#include "tensor/storage.h"
 
 namespace packlane {
 namespace {
@@ -48,12 +47,6 @@ TensorSpecs infer_experts(const TensorSpecs& operands, const Attributes& attribu
   return {{call["x"].shape, DType::kF32}};
 }
 
-bool is_expert_weight(const TensorSpecs& operands, const Attributes& /*attributes*/,
-                      size_t operand) {
-  const TensorSpec& spec = operands[operand];
-  return spec.rank() == 3 && spec.stored_encoding().divides_rows(spec.shape);
-}
-
 /// i32 [experts + 1]: the first chosen expert from each number on, or else the number of experts.
 /// It is a table because IREE fails on a loop that reduces over an iota that is also used outside.
 Tensor first_chosen_from(const Tensor& routing_weights) {
@@ -64,21 +57,9 @@ Tensor first_chosen_from(const Tensor& routing_weights) {
   return reduce_min(select(less(chosen, starts), count, chosen), {1});
 }
 
-Tensor expert_matrix(const Tensor& weight, const Tensor& expert) {
-  const Shape shape = {weight.size(1), weight.size(2)};
-  if (!weight.spec().is_packed()) {
-    return reshape(dynamic_slice(weight, 0, expert, 1), shape);
-  }
-  const Tensor first_row = expert * static_cast<int>(shape[0]);
-  return decode_bytes(weight, picked_row_bytes(weight, first_row + iota(shape[0])), shape);
-}
-
 Tensor expert_product(const Tensor& x, const ExpertMatrices<Tensor>& matrices,
                       const Tensor& expert) {
-  Tensor product = is_recording() && has_packed_product(matrices.weight.spec())
-                       ? packed_product(x, matrices.weight, expert)
-                       : apply_single(kMatmulOp, {x, expert_matrix(matrices.weight, expert)},
-                                      {{"transposed", 1}});
+  Tensor product = stacked_product(x, matrices.weight, expert);
   if (matrices.scale) {
     product = product * dynamic_slice(*matrices.scale, 0, expert, 1);
   }
@@ -114,7 +95,7 @@ const Op kExpertStepOp = {
       return {{{}, DType::kI32}, {operands.back().shape, DType::kF32}};
     },
     .decompose = decompose_expert_step,
-    .reads_packed = is_expert_weight,
+    .reads_packed = is_packed_stack,
 };
 
 Tensors decompose_experts(const Tensors& operands, const Attributes& attributes) {
@@ -152,7 +133,7 @@ const Op kExpertsOp = {
     .name = "experts",
     .infer = infer_experts,
     .decompose = decompose_experts,
-    .reads_packed = is_expert_weight,
+    .reads_packed = is_packed_stack,
     .is_row_wise =
         [](const TensorSpecs&, const Attributes& attributes, size_t operand) {
           return has_role(attributes, operand, {"x", "scores", "routing_weights", "residual"});

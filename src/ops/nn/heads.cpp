@@ -11,23 +11,29 @@ namespace {
 
 TensorSpecs infer_split(const TensorSpecs& operands, const Attributes& attributes) {
   const std::vector<int64_t>& widths = attributes.list("widths");
+  const int64_t heads = attributes.integer("heads", 1);
   Shape shape = operands[0].shape;
-  if (shape.empty() || std::reduce(widths.begin(), widths.end()) != shape.back()) {
+  if (shape.empty() || heads * std::reduce(widths.begin(), widths.end()) != shape.back()) {
     fail("parts of ", widths, " do not fill the last axis of ", shape);
   }
   TensorSpecs parts;
   for (const int64_t width : widths) {
-    shape.back() = width;
+    shape.back() = heads * width;
     parts.push_back({shape, operands[0].dtype});
   }
   return parts;
 }
 
 Tensors decompose_split(const Tensors& operands, const Attributes& attributes) {
+  const int64_t heads = attributes.integer("heads", 1);
+  Shape shape = operands[0].shape();
+  const Tensor x = heads == 1 ? operands[0] : reshape(operands[0], {-1, shape.back() / heads});
   Tensors parts;
   int64_t start = 0;
   for (const int64_t width : attributes.list("widths")) {
-    parts.push_back(slice(operands[0], -1, start, start + width));
+    const Tensor part = slice(x, -1, start, start + width);
+    shape.back() = heads * width;
+    parts.push_back(heads == 1 ? part : reshape(part, shape));
     start += width;
   }
   return parts;
@@ -36,15 +42,22 @@ Tensors decompose_split(const Tensors& operands, const Attributes& attributes) {
 TensorSpecs infer_head_norm(const TensorSpecs& operands, const Attributes& /*attributes*/) {
   const Shape& x = operands[0].shape;
   const Shape& weight = operands[1].shape;
-  if (x.size() != 2 || weight.size() != 1 || x[1] % weight[0] != 0) {
+  if (x.size() != 2 || weight.empty() || weight.size() > 2 || x[1] % element_count(weight) != 0) {
     fail("a weight of shape ", weight, " does not fit the heads of ", x);
   }
   return {{x, DType::kF32}};
 }
 
 Tensors decompose_head_norm(const Tensors& operands, const Attributes& attributes) {
-  const Tensor heads = reshape(operands[0], {-1, operands[1].size(0)});
-  return {reshape(rms_norm(heads, operands[1], attributes.number("epsilon")), operands[0].shape())};
+  const Tensor& weight = operands[1];
+  const double epsilon = attributes.number("epsilon");
+  const Tensor heads = reshape(operands[0], {-1, weight.size(-1)});
+  if (weight.rank() == 1) {
+    return {reshape(rms_norm(heads, weight, epsilon), operands[0].shape())};
+  }
+  const Tensor normed = reshape(rms_norm(heads, full({weight.size(1)}, 1), epsilon),
+                                {-1, weight.size(0), weight.size(1)});
+  return {reshape(normed * weight, operands[0].shape())};
 }
 
 TensorSpecs infer_rotary(const TensorSpecs& operands, const Attributes& attributes) {
@@ -99,8 +112,20 @@ const Op kRotaryOp = {.name = "rotary",
                       .decompose = decompose_rotary,
                       .is_row_wise = any_operand};
 
-Tensors split(const Tensor& x, const std::vector<int64_t>& widths) {
-  return apply_op(kSplitOp, {x}, {{"widths", widths}});
+Tensors split(const Tensor& x, const std::vector<int64_t>& widths, int64_t heads) {
+  Attributes attributes = {{"widths", widths}};
+  if (heads != 1) {
+    attributes["heads"] = heads;
+  }
+  return apply_op(kSplitOp, {x}, attributes);
+}
+
+Tensor join_heads(const Tensors& parts, int64_t heads) {
+  Tensors pieces;
+  for (const Tensor& part : parts) {
+    pieces.push_back(reshape(part, {part.size(0), heads, -1}));
+  }
+  return reshape(concat(pieces, 2), {parts[0].size(0), -1});
 }
 
 Tensor head_norm(const Tensor& x, const Tensor& weight, double epsilon) {

@@ -25,7 +25,8 @@ Tensor is_among_largest(const Tensor& x, int64_t count) {
 /// The ranks, with the lowest possible one for each expert outside the best groups.
 Tensor within_best_groups(const Tensor& ranks, const RoutingOptions& options) {
   const Tensor grouped = reshape(ranks, {ranks.size(0), options.groups, -1});
-  const Tensor group_scores = reduce_sum(select(is_among_largest(grouped, 2), grouped, 0), {-1});
+  const Tensor group_scores =
+      reduce_sum(select(is_among_largest(grouped, options.group_leaders), grouped, 0), {-1});
   const Tensor is_open = unsqueeze(is_among_largest(group_scores, options.used_groups), -1);
   return reshape(select(is_open, grouped, kMinusInfinity), ranks.shape());
 }
@@ -40,6 +41,7 @@ TensorSpecs infer_route(const TensorSpecs& operands, const Attributes& attribute
   }
   require_floats(call, "selection_bias", {shape[1]});
   if (options.groups < 1 || shape[1] % options.groups != 0 || options.used < 1 ||
+      options.group_leaders < 1 || options.group_leaders > 2 ||
       options.used > shape[1] / options.groups * options.used_groups) {
     fail("cannot choose ", options.used, " of ", shape[1], " experts");
   }
@@ -80,7 +82,8 @@ RoutingOptions RoutingOptions::parse(const Attributes& attributes) {
           .normalizes = !attributes.flag("unnormalized"),
           .scale = attributes.number("routing_scale", 1),
           .groups = attributes.integer("groups", 1),
-          .used_groups = attributes.integer("used_groups", 1)};
+          .used_groups = attributes.integer("used_groups", 1),
+          .group_leaders = attributes.integer("group_leaders", 2)};
 }
 
 Attributes RoutingOptions::flatten() const {
@@ -95,7 +98,8 @@ Attributes RoutingOptions::flatten() const {
     attributes.emplace("routing_scale", scale);
   }
   if (groups != 1) {
-    attributes.insert({{"groups", groups}, {"used_groups", used_groups}});
+    attributes.insert(
+        {{"groups", groups}, {"used_groups", used_groups}, {"group_leaders", group_leaders}});
   }
   return attributes;
 }

@@ -17,9 +17,10 @@ struct RoutingOptions {
   /// Multiplies the routing weights.
   double scale = 1;
   /// With more than one group of neighbouring experts, a token chooses only within the best
-  /// `used_groups`. A group is ranked by the sum of its two best experts.
+  /// `used_groups`. A group is ranked by the sum of its `group_leaders` best experts: 1 or 2.
   int64_t groups = 1;
   int64_t used_groups = 1;
+  int64_t group_leaders = 2;
 
   /// As attributes of the op, where those with their default, but for `used`, are left out.
   static RoutingOptions parse(const Attributes& attributes);

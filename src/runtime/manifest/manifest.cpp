@@ -115,6 +115,10 @@ void check_consistency(const Manifest& manifest) {
     require_signature(*embed, embed->inputs, "ii");
     require_signature(*embed, embed->outputs, "ff");
     std::ignore = manifest.vocabulary();
+  } else if (const EntryPoint* rank = manifest.find_entry_point("rank")) {
+    require_signature(*rank, rank->inputs, "ii");
+    require_signature(*rank, rank->outputs, "f");
+    std::ignore = manifest.vocabulary();
   } else {
     check_decoder(manifest);
   }

@@ -23,6 +23,7 @@ struct Heads {
   bool has_norms = false;
   /// 0 means that of a key.
   int64_t value_size = 0;
+  bool has_biases = false;
 };
 
 constexpr Heads kSampleHeads[] = {
@@ -53,6 +54,10 @@ constexpr Heads kSampleHeads[] = {
     {4, 2, 48, 8, Pairing::kHalves, "f16", "f16", {.scale = 0.3}, false, 32},
     {2, 1, 32, 8, Pairing::kHalves, "q8_0", "q4_0", {.scale = 0.3}, false, 96},
     {3, 1, 576, 0, Pairing::kHalves, "f16", "f16", {.scale = 0.05}, false, 512},
+    {4, 2, 32, 8, Pairing::kHalves, "f16", "f16", {.scale = 0.3, .window = 40}, false, 0, true},
+    {2, 1, 32, 0, Pairing::kHalves, "q8_0", "q8_0", {.scale = 0.3}, false, 0, true},
+    {2, 1, 24, 4, Pairing::kHalves, "f16", "f16", {.scale = 0.3, .window = 50, .is_chunked = true}},
+    {3, 1, 112, 0, Pairing::kHalves, "f16", "f16", {.scale = 0.1, .latent_size = 96}, false, 96},
 };
 /// More than two of the kernel's blocks of keys, and not a whole number of tiles.
 constexpr int64_t kTokens = 299;
@@ -71,7 +76,13 @@ struct Sequence {
         query_norm(random.floats({heads.size}, 0.5F, 2)),
         key_norm(random.floats({heads.size}, 0.5F, 2)),
         key_spec(kv_cache_spec(heads.key_type, {heads.kv_heads, kContext, heads.size})),
-        value_spec(kv_cache_spec(heads.value_type, {heads.kv_heads, kContext, value_size()})) {}
+        value_spec(kv_cache_spec(heads.value_type, {heads.kv_heads, kContext, value_size()})) {
+    if (heads.has_biases) {
+      biases = {random.floats({heads.heads}, 0, 4), random.floats({heads.heads}, 0, 0.2F)};
+    }
+  }
+
+  [[nodiscard]] bool is_latent() const { return heads.options.latent_size > 0; }
 
   [[nodiscard]] int64_t value_size() const {
     return heads.value_size > 0 ? heads.value_size : heads.size;
@@ -84,11 +95,14 @@ struct Sequence {
       const RotaryAngles angles = {cosines, sines, heads.pairing == Pairing::kHalves};
       return heads.rotary_pairs == 0 ? x : rotary(x, angles, heads.size);
     };
-    KvCache cache = {empty_state(key_spec), empty_state(value_spec)};
-    const Tensor span({2}, std::vector<int32_t>{0, kTokens});
-    return attention(prepared(queries, query_norm), prepared(keys, key_norm), values, cache, span,
-                     heads.options)
-        .to_floats();
+    const Batch batch = {{kTokens}, Tensor({2}, std::vector<int32_t>{0, kTokens})};
+    const auto unless_latent = [this](const Tensor& x) {
+      return is_latent() ? std::nullopt : std::optional(x);
+    };
+    const KvCache cache =
+        cache_write({empty_state(key_spec), unless_latent(empty_state(value_spec))},
+                    prepared(keys, key_norm), unless_latent(values), batch);
+    return attend(prepared(queries, query_norm), cache, batch, heads.options, biases).to_floats();
   }
 
   Heads heads;
@@ -101,6 +115,7 @@ struct Sequence {
   Tensor key_norm;
   TensorSpec key_spec;
   TensorSpec value_spec;
+  HeadBiases biases;
 };
 
 struct Rows {
@@ -122,7 +137,7 @@ kernels::Attention arguments_for(const Sequence& sequence, const Rows& rows, con
   const Heads& heads = sequence.heads;
   return {.queries = rows.queries,
           .keys = rows.keys,
-          .values = rows.values,
+          .values = sequence.is_latent() ? nullptr : rows.values,
           .query_norm = heads.has_norms ? floats_at(sequence.query_norm) : nullptr,
           .key_norm = heads.has_norms ? floats_at(sequence.key_norm) : nullptr,
           .epsilon = kEpsilon,
@@ -141,13 +156,16 @@ kernels::Attention arguments_for(const Sequence& sequence, const Rows& rows, con
           .scale = heads.options.scale,
           .soft_cap = heads.options.soft_cap,
           .window = static_cast<size_t>(heads.options.window),
-          .bidirectional = size_t{heads.options.bidirectional}};
+          .bidirectional = size_t{heads.options.bidirectional},
+          .is_chunked = size_t{heads.options.is_chunked},
+          .sinks = floats_at(sequence.biases.sinks),
+          .slopes = floats_at(sequence.biases.slopes)};
 }
 
 void point_at(kernels::Attention& call, std::vector<uint16_t>& keys, std::vector<uint16_t>& values,
               float* y) {
   call.key_cache.bytes = reinterpret_cast<uint8_t*>(keys.data());
-  call.value_cache.bytes = reinterpret_cast<uint8_t*>(values.data());
+  call.value_cache.bytes = values.empty() ? nullptr : reinterpret_cast<uint8_t*>(values.data());
   call.y = y;
 }
 
@@ -157,7 +175,7 @@ class KernelRun {
   KernelRun(const KernelLibrary& library, const Sequence& sequence, size_t groups)
       : y(kTokens * sequence.output_width(), kUntouched),
         key_cache(sequence.key_spec.stored_bytes() / 2, kStale),
-        value_cache(sequence.value_spec.stored_bytes() / 2, kStale),
+        value_cache(sequence.is_latent() ? 0 : sequence.value_spec.stored_bytes() / 2, kStale),
         library_(library),
         sequence_(sequence),
         groups_(groups) {}
@@ -331,6 +349,22 @@ TEST(bidirectional_rows_see_what_a_last_causal_row_would) {
     const Tensor first_query = broadcast_to(slice(sequence.queries, 0, 0, 1), y.shape());
     CHECK_CLOSE(slice(y, 0, 0, 1).to_floats(),
                 slice(eager(first_query, {}), 0, kCount - 1, kCount).to_floats(), 1e-5);
+  });
+}
+
+TEST(a_bidirectional_window_reaches_both_ways) {
+  for_each_instruction_set([](const KernelLibrary& library) {
+    Heads heads = {2, 1, 24, 0, Pairing::kHalves};
+    heads.options = {.window = 3, .bidirectional = true};
+    Sequence sequence(heads, RandomTensors(1));
+    // With equal scores, a row gets the mean of the values that it sees.
+    sequence.queries = sequence.queries * 0;
+    KernelRun run(library, sequence, 3);
+    run.batch(0, kTokens, kTokens);
+    CHECK_CLOSE(run.y, sequence.reference(), 1e-5);
+    const Tensor row = slice(Tensor(sequence.queries.shape(), run.y), 0, 128, 129);
+    CHECK_CLOSE(slice(row, 1, 0, 24).to_floats(),
+                reduce_mean(slice(sequence.values, 0, 126, 131), {0}).to_floats(), 1e-3);
   });
 }
 

@@ -55,6 +55,7 @@ class ExpertKernels {
                                        routing.scale,
                                        static_cast<size_t>(routing.groups),
                                        static_cast<size_t>(routing.used_groups),
+                                       static_cast<size_t>(routing.group_leaders),
                                        {tokens, span},
                                        routes.data()},
                  1);
@@ -150,7 +151,7 @@ TEST(expert_kernels_take_every_way_of_routing_and_biases) {
   op.activation = Activation::kClampedSwiglu;
   for (const RoutingOptions& routing :
        {RoutingOptions{3, false, false, 2.5}, RoutingOptions{3, true},
-        RoutingOptions{3, true, false, 1, 4, 2}}) {
+        RoutingOptions{3, true, false, 1, 4, 2}, RoutingOptions{3, false, false, 1, 4, 2, 1}}) {
     op.routing = routing;
     check_experts(op, sizes.tuned_tolerance(), 3);
     op.selection_bias = random.floats({sizes.experts});

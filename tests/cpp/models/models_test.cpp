@@ -271,15 +271,15 @@ TEST(a_joint_qkv_matrix_takes_a_joint_bias_or_three) {
   check_refused(joint.with("blk.0.attn_qkv.bias", concat(biases, 0)), "and 2 more would go unused");
 }
 
-TEST(a_family_that_needs_more_tensors_names_the_first) {
+TEST(a_family_that_needs_more_names_the_first) {
   check_refused(tiny_llama().as("qwen3"), "tensor 'blk.0.attn_q_norm.weight' is missing");
   check_refused(tiny_llama().as("gemma2"), "tensor 'blk.0.post_attention_norm.weight' is missing");
-  check_refused(tiny_llama().as("phi3"), "tensor 'blk.0.ffn_up.weight' has shape [20, 36]");
+  check_refused(tiny_llama().as("lfm2"), "key 'lfm2.shortconv.l_cache' is missing");
 }
 
-TEST(an_unknown_architecture_is_refused_with_the_known_ones) {
+TEST(an_unknown_architecture_is_refused_with_a_way_to_the_known_ones) {
   check_refused(tiny_llama().with({{"general.architecture", "mamba"s}}),
-                "architecture 'mamba' is not supported; the supported ones are llama");
+                "architecture 'mamba' is not supported; `packlane architectures` lists");
   check_refused(tiny_llama().with({{"general.architecture", int64_t{7}}}), "architecture 7 is not");
 }
 
@@ -301,7 +301,7 @@ TEST(a_key_that_is_damaged_or_would_change_the_meaning_is_named) {
       {"llama.block_count", 1.5, "is 1.5: it must be one whole number"},
       {"llama.block_count", "2"s, "is '2': it must be one whole number"},
       {"llama.block_count", uint64_t{UINT64_MAX}, "is 18446744073709551615: it must be"},
-      {"llama.feed_forward_length", std::vector<int64_t>{20, 24}, "is an array of 2: it must"},
+      {"llama.feed_forward_length", std::vector<int64_t>{20, 20, 20}, "is an array of 3: it must"},
       {"llama.attention.head_count_kv", int64_t{4}, "is 4: it must divide the 6 heads"},
       {"llama.attention.key_length", int64_t{7}, "is 7: heads must have an even size"},
       {"llama.attention.layer_norm_rms_epsilon", -1.0, "is -1: it must be one finite number"},

@@ -150,8 +150,7 @@ struct ExpertFile {
     return copy;
   }
 
-  [[nodiscard]] std::function<Tensor(const Tensor&)> load(
-      models::ExpertWidth width = models::ExpertWidth::kOwnKey) const {
+  [[nodiscard]] std::function<Tensor(const Tensor&)> load() const {
     ModelSource source = {"moe.gguf", &keys};
     for (const auto& entry : tensors) {
       source.tensor_names.push_back(entry.first);
@@ -160,7 +159,7 @@ struct ExpertFile {
     models::Keys reader(keys, "moe");
     models::Weights weights(source);
     models::Loader loader = {weights, 6};
-    const models::Block block = read_expert_settings(reader, 8, width).value()(loader, "");
+    const models::Block block = read_expert_settings(reader, 4)(loader, "");
     weights.refuse_untaken();
     return [block](const Tensor& x) {
       StateValues states;
@@ -207,12 +206,9 @@ TEST(the_expert_block_refuses_what_it_would_ignore) {
   refused("expert_count", int64_t{1025});
   refused("expert_used_count", int64_t{7});
   refused("expert_group_count", int64_t{4});
-  refused("expert_shared_count", int64_t{1});
-  refused("expert_gating_func", int64_t{2});
-  refused("expert_weights_norm", false);
-  refused("expert_weights_scale", 2.5);
+  refused("expert_gating_func", int64_t{4});
+  CHECK_THROWS(file.with("expert_shared_count", int64_t{1}).load(), "_shexp.weight' is missing");
   CHECK_THROWS(file.with("expert_feed_forward_length", int64_t{5}).load(), "call for [6, 5, 6]");
-  CHECK_THROWS(file.load(models::ExpertWidth::kWhole), "call for [6, 8, 6]");
   file.tensors.emplace("ffn_gate.0.weight", full({4, 6}, 0));
   CHECK_THROWS(file.load(), "tensor 'ffn_gate.0.weight' holds a single expert");
 }

@@ -182,7 +182,7 @@ TEST(attention_is_causal_and_caches_only_valid_rows) {
   // The padding of this batch reaches past the context.
   const Tensor second = attention(zeros, zeros, 6 * counting({3, 1}), cache, ints({2, 1}), {});
   CHECK_TENSOR(slice(second, 0, 0, 1), "[1, 1]", 3);
-  CHECK_TENSOR(cache.values, "[1, 4, 1]", 1, 2, 6, 0);
+  CHECK_TENSOR(cache.values.value(), "[1, 4, 1]", 1, 2, 6, 0);
   CHECK_THROWS(attention(zeros, zeros, zeros, cache, ints({0}), {}),
                "the span of this batch is i32[2]");
 }

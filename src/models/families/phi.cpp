@@ -1,7 +1,13 @@
-// Phi-3, Phi-3.5 and Phi-4.
+// Microsoft's Phi models.
 #include "models/families/families.h"
 
 namespace packlane::models {
+
+Description describe_phi2(Keys& keys) {
+  Description model = describe_starcoder2(keys);
+  model.share_one_norm();
+  return model;
+}
 
 Description describe_phi3(Keys& keys) {
   Description model = read_rotary_model(keys, RopePairs::kHalves);

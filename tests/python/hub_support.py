@@ -1,0 +1,13 @@
+"""Real weights from the model hub."""
+
+import pytest
+
+from packlane._hub import HubUnreachable, fetch_model
+
+
+def downloaded(name):
+    """The model as a GGUF file. Without the hub, the test is skipped."""
+    try:
+        return fetch_model(name)
+    except HubUnreachable as error:
+        pytest.skip(f"{name} cannot be downloaded: {error}")
