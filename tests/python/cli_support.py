@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 
 def run_packlane(*arguments, stdin=""):
@@ -39,3 +40,10 @@ def assert_near_llama_cpp(logits, fixture):
     """No farther from llama.cpp's f32 logits than its own usual ones are, give or take chance."""
     own_error = rms(fixture.logits - fixture.f32_logits)
     assert rms(logits - fixture.f32_logits) <= 1.5 * own_error
+
+
+def slow(*cases):
+    """Parameters that only `make test-all` runs."""
+    return [
+        pytest.param(*(case if isinstance(case, tuple) else [case]), marks=pytest.mark.slow) for case in cases
+    ]

@@ -138,7 +138,7 @@ def test_windows_are_stated_or_limit_the_context(converted, name, changes, key, 
         ("gpt2", "n_head", 5),
         ("bert", "position_embedding_type", "relative_key"),
         ("bert", "is_decoder", True),
-        ("bert", "architectures", ["BertForSequenceClassification"]),
+        ("bert", "architectures", ["BertForTokenClassification"]),
     ],
 )
 def test_a_key_that_readers_would_not_honour_is_refused_from_the_config_alone(name, key, value):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import typer.main
-from cli_support import output_of
+from cli_support import output_of, slow
 from convert_support import write_checkpoint
 from release_support import RELEASES, release_name, unpack
 
@@ -20,9 +20,11 @@ from packlane._cli.commands import app
 from packlane._cli.examples import EXAMPLES
 from tools.generated_models import GeneratedModel, write_model
 from tools.oracle.embedding_fixtures import write_bert
+from tools.oracle.pooled_cases import POOLED_CASES
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+QUICK_PAGES = [page for page in PAGES if page.name not in ("targets.md", "xla.md")]
 # These need the hub or a second machine. test_hub.py and test_xla.py stand in for those.
 ONLY_PARSED = re.compile("convert -hf|^PACKLANE_PROCESS")
 
@@ -33,6 +35,8 @@ def folder(tmp_path_factory):
     shape = GeneratedModel(layers=1, vocabulary=272, context=256, tokenizer=True, weight_type="Q8_0")
     write_model(shape, folder / "model.gguf")
     write_bert(folder / "minilm.gguf", packed=True)
+    write_model(POOLED_CASES["qwen3-reranker"], folder / "reranker.gguf")
+    (folder / "passages.txt").write_text("one\ntwo\n")
     write_checkpoint(folder / "my-finetune")
     (folder / "text.txt").write_text("some words on a line\n" * 40)
     _hub._record(
@@ -94,7 +98,11 @@ def blocks_of(page):
     return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [*filter(blocks_of, QUICK_PAGES), *slow(*sorted({*PAGES} - {*QUICK_PAGES}))],
+    ids=lambda page: page.name,
+)
 def test_a_page_can_be_followed(page, reader):
     reader.follow(page)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cli_support import assert_near_llama_cpp, output_of
+from cli_support import assert_near_llama_cpp, output_of, slow
 from release_support import RELEASES, release_name, unpack
 
 import packlane
@@ -49,7 +49,7 @@ def numbers_after(pattern: str, text: str) -> list[float]:
 
 
 # Tuned kernels round activations to 8 bits. In two layers that moves a logit of about 1 by about 0.01.
-@pytest.mark.parametrize(("target", "tolerance"), [("generic", 1e-4), ("host", 0.03)])
+@pytest.mark.parametrize(("target", "tolerance"), [*slow(("generic", 1e-4)), ("host", 0.03)])
 def test_own_network_prints_commands_that_give_its_eager_result(
     examples: Path, tmp_path: Path, target: str, tolerance: float
 ) -> None:

@@ -61,7 +61,7 @@ def test_tuned_logits_match_llama_cpp(name, fixtures, tmp_path):
         assert_near_llama_cpp(stepwise, fixture)
 
 
-@pytest.mark.parametrize("name", cases_with_these_by_default("gemma2"))
+@pytest.mark.parametrize("name", cases_with_these_by_default())
 def test_portable_logits_match_llama_cpp_in_f32(name, fixtures):
     fixture = fixtures[name]
     model = packlane.load(fixture.model, kernels="portable")

@@ -129,3 +129,11 @@ def test_a_program_that_still_holds_a_model_exits_quietly(chat_bundle):
     )
     result = subprocess.run([sys.executable, "-c", program, chat_bundle], capture_output=True, check=False)
     assert (result.returncode, result.stderr) == (0, b"")
+
+
+def test_a_token_that_the_file_suppresses_is_never_generated(scripted, tmp_path):
+    greedy = packlane.Sampling(temperature=0)
+    (token,) = packlane.load(scripted).generate("a", max_tokens=1, sampling=greedy).text()
+    suppressed = {"tokenizer.ggml.suppress_tokens": packlane.load(scripted).tokenize(token)[-1:]}
+    model = packlane.load(changed_copy(scripted, tmp_path / "model.gguf", suppressed))
+    assert token not in model.generate("a", max_tokens=9, sampling=greedy).text()

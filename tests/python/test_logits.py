@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from cli_support import assert_near_llama_cpp, rms
+from cli_support import assert_near_llama_cpp, rms, slow
 
 import packlane
 from tools.oracle.make_fixtures import TYPE_CASES, load_fixture
@@ -22,7 +22,9 @@ def test_tuned_logits_match_llama_cpp(name, tmp_path):
     assert rms(logits - model.logits(fixture.tokens, stepwise=True)) < PORTABLE_ERROR
 
 
-@pytest.mark.parametrize("name", ["f16_ragged_rows", "q4_0_biases", "q5_1_rope_freqs", "q6_k_every_type"])
+@pytest.mark.parametrize(
+    "name", [*slow("f16_ragged_rows", "q4_0_biases", "q5_1_rope_freqs"), "q6_k_every_type"]
+)
 def test_portable_logits_match_llama_cpp_in_f32(name, tmp_path):
     """The tokens fill the context, and the padding of the second batch reaches past it."""
     fixture = load_fixture(name, tmp_path)
@@ -47,8 +49,7 @@ def test_tuned_logits_do_not_depend_on_batches_or_threads(chat, chat_bundle):
 @pytest.mark.parametrize(
     "options",
     [
-        {"block_order": "INPUT_BLOCK_MAJOR"},
-        {"block_order": "row_major"},
+        *slow({"block_order": "INPUT_BLOCK_MAJOR"}, {"block_order": "row_major"}),
         {"weights": "arguments"},
         {"weights": "inline"},
     ],

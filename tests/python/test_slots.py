@@ -78,7 +78,7 @@ def test_slots_give_the_logits_of_a_module_without_them(chat, chat_bundle, slot_
 @pytest.mark.parametrize(
     "name",
     [
-        name if name in ("gemma2", "qwen3moe", "gpt2") else pytest.param(name, marks=pytest.mark.slow)
+        name if name in ("qwen3moe", "gpt2") else pytest.param(name, marks=pytest.mark.slow)
         for name in FAMILY_CASES
     ],
 )

@@ -34,7 +34,7 @@ SIGNATURES = {
     "metal": b"#include <metal_stdlib>",
 }
 # The first is plain x86-64 with another CPU flag, and test_cuda.py compiles for the second.
-NEARLY_COVERED = ("x86-64-v2", "cuda:sm_89")
+NEARLY_COVERED = ("x86-64", "x86-64-v2", "aarch64", "cuda:sm_89", "rocm:gfx942")
 
 
 @pytest.fixture(scope="module")

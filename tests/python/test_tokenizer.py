@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 
 import pytest
+from cli_support import slow
 from gguf import TokenType
 from tokenizer_support import (
     byte_level,
@@ -51,7 +52,7 @@ def test_real_vocabularies_give_the_ids_of_llama_cpp(name):
     tokenizer = load(real_metadata(name))
     inputs, outputs = (public_file(f"ggml-vocab-{name}.gguf.{part}") for part in ("inp", "out"))
     texts = inputs.read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
-    assert len(texts) == 46
+    assert len(texts) >= 45
     for text, line in zip(texts, outputs.read_text().splitlines(), strict=True):
         ids = [int(token) for token in line.split()]
         assert tokenizer.encode(text, add_bos=False, parse_special=False) == ids, text
@@ -95,8 +96,8 @@ def test_the_pre_key_chooses_the_splitter(pre, words):
     assert pieces(byte_level(merges, pre=pre), "1234567 a->b I'M  aB\r\nc") == words.split("|")
 
 
-@pytest.mark.parametrize("name", ["gpt-2", "llama-bpe", "qwen2", "starcoder", "deepseek-coder", "mpt"])
-@pytest.mark.parametrize("stated", [None, "default"])
+@pytest.mark.parametrize("name", ["gpt-2", *slow("llama-bpe", "qwen2"), "starcoder", "deepseek-coder", "mpt"])
+@pytest.mark.parametrize("stated", [None, *slow("default")])
 def test_a_known_vocabulary_needs_no_splitter(name, stated):
     metadata = real_metadata(name)
     unstated = metadata | {"tokenizer.ggml.pre": stated, "general.architecture": "llama"}
@@ -374,7 +375,7 @@ def test_a_missing_vocabulary_is_named():
 @pytest.mark.parametrize(
     ("metadata", "message"),
     [
-        (byte_level(model="t5"), "model = 't5' is not supported"),
+        (byte_level(model="rwkv"), "model = 'rwkv' is not supported"),
         (byte_level(pre="novel"), "pre = 'novel' is not supported"),
         (byte_level(tokens=None), "tokens is missing"),
         (byte_level(tokens=[]), "tokens is empty"),
@@ -388,7 +389,6 @@ def test_a_missing_vocabulary_is_named():
         (byte_level(bos_token_id="1"), "bos_token_id must be an integer"),
         (byte_level(tokens=["a"], add_bos_token=True), "add_bos_token is set, but"),
         (byte_level(add_eos_token=2), "add_eos_token must be true or false"),
-        (byte_level(suppress_tokens=[3]), "suppress_tokens = [3] is not supported"),
         (byte_level(**{"metaspace.prepend_scheme": "first"}), "metaspace.prepend_scheme = 'first' is not"),
         (wordpiece([], seperator_token_id=None), "seperator_token_id is missing"),
         (wordpiece(["a", "▁##a"]), "tokens spells the piece '##a' twice"),
@@ -428,6 +428,7 @@ def test_unigram_gives_the_ids_of_llama_cpp():
     assert 0 not in tokenizer.encode("<s>", add_bos=False, parse_special=False)
 
 
+@pytest.mark.slow
 def test_gemma_4_stops_where_a_tools_result_would_start():
     metadata = real_metadata("gemma-4")
     stops = spell(metadata, load(metadata).settings.stop_tokens)

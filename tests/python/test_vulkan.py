@@ -54,6 +54,7 @@ def test_logits_match_llama_cpp_in_f32(tmp_path):
     in_own_process(check_against_llama_cpp, load_fixture("q8_0_chat", tmp_path))
 
 
+@pytest.mark.slow
 def test_a_vocabulary_beyond_the_limit_on_workgroups_matches_eager(tmp_path):
     """A device need not take more than 65535 workgroups along an axis."""
     file = tmp_path / "model.gguf"

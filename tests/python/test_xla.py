@@ -108,6 +108,7 @@ def test_logits_match_eager_execution(model, logits):
     assert rms(logits - np.reshape(eager, logits.shape)) < F32_ERROR
 
 
+@pytest.mark.slow
 def test_it_generates_the_text_of_iree(model, loaded):
     on_iree = packlane.load(model, kernels="portable", context=32)
     greedy = packlane.Sampling(temperature=0)

@@ -109,6 +109,8 @@ Target cpu_target(const Cpu& cpu) {
       target.iree_flags.push_back(text("--iree-llvmcpu-target-", flag, "=", value));
     }
   }
+  // The module is still verified as it is read. Doing so after each pass takes a third of the time.
+  target.iree_flags.emplace_back("--verify=false");
   if (cpu.target == "wasm32") {
     // Softmax calls fmaxf, which IREE cannot link here. So the code stays an object, for
     // Emscripten.
