@@ -40,6 +40,11 @@ set(PACKLANE_GENERATED_SOURCES ${PACKLANE_GENERATED}/builtin_formats.cpp ${PACKL
 add_library(packlane STATIC ${PACKLANE_GENERATED_SOURCES})
 add_library(packlane::packlane ALIAS packlane)
 packlane_add_layers(packlane ${PACKLANE_LAYERS})
+# The library itself runs these two objects, to check the AMX core before `host` stands for it.
+if(avx512_vnni IN_LIST PACKLANE_INSTRUCTION_SETS)
+  target_sources(packlane PRIVATE ${PACKLANE_GENERATED}/avx512_vnni/amx.o ${PACKLANE_GENERATED}/avx512_vnni/q4_0.o)
+  target_compile_definitions(packlane PRIVATE PACKLANE_LINKS_AMX)
+endif()
 
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)

@@ -35,7 +35,7 @@ add_dependencies(sanitized_packlane packlane)
 
 if(PACKLANE_SANITIZED_SET IN_LIST PACKLANE_INSTRUCTION_SETS)
   # The sanitizers bring their own memcpy and memset.
-  set(sources ${PACKLANE_KERNEL_SOURCES})
+  set(sources ${PACKLANE_KERNEL_SOURCES} ${PACKLANE_KERNEL_SOURCES_${PACKLANE_SANITIZED_SET}})
   list(FILTER sources EXCLUDE REGEX "/freestanding\\.cpp$")
   add_library(kernels_sanitized MODULE ${sources})
   target_compile_options(kernels_sanitized PRIVATE ${PACKLANE_KERNEL_FLAGS} ${flags_${PACKLANE_SANITIZED_SET}})

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ._runtime.reply import Reply
     from ._runtime.reranker import Reranker
     from ._runtime.sampling import Sampling
+    from ._runtime.speculation import Speculation
 
 __all__ = [
     "CompileOptions",
@@ -25,6 +26,7 @@ __all__ = [
     "Reply",
     "Reranker",
     "Sampling",
+    "Speculation",
     "compile",
     "load",
     "load_embedder",

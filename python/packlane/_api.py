@@ -14,6 +14,7 @@ from ._runtime.model import Model
 from ._runtime.reply import Reply
 from ._runtime.reranker import Reranker
 from ._runtime.sampling import Sampling
+from ._runtime.speculation import Speculation
 from ._text.chat_formats import template_source
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Reply",
     "Reranker",
     "Sampling",
+    "Speculation",
     "compile",
     "load",
     "load_embedder",
@@ -54,6 +56,7 @@ def load(
     device: str | None = None,
     runtime: RuntimeName | None = None,
     chat_template: str | None = None,
+    speculation: Speculation | None = None,
     **options: Unpack[CompileOptions],
 ) -> Model:
     """Opens a bundle, or a GGUF file, which is compiled into the cache on first use.
@@ -61,7 +64,9 @@ def load(
     `chat_template` is Jinja or the name of a format, and takes the place of the model's own.
     """
     template = None if chat_template is None else template_source(chat_template)
-    return Model(open_bundle(Path(model), options, device, runtime), threads, device, template)
+    speculation = speculation or Speculation()
+    bundle = open_bundle(Path(model), options_for(speculation, options), device, runtime)
+    return open_model(bundle, threads, device, template, speculation)
 
 
 def load_embedder(
@@ -86,6 +91,23 @@ def load_reranker(
 ) -> Reranker:
     """As `load`, for a model that scores documents for a query."""
     return Reranker(open_bundle(Path(model), options, device, runtime), threads, device)
+
+
+def options_for(speculation: Speculation, options: CompileOptions) -> CompileOptions:
+    needs_head = speculation.source == _core.DraftSource.PREDICTION_HEAD
+    return options | {"prediction_head": True} if needs_head else options
+
+
+def open_model(
+    bundle: Bundle, threads: int | None, device: str | None, template: str | None, speculation: Speculation
+) -> Model:
+    """A draft model's GGUF file is compiled with the model's context and slots."""
+    draft = None
+    if speculation.draft_model and speculation.source == _core.DraftSource.DRAFT_MODEL:
+        path, manifest = Path(speculation.draft_model), bundle.manifest
+        alike: CompileOptions = {"context": manifest.context, "slots": manifest.slots}
+        draft = open_bundle(path, {} if path.is_dir() else alike, device)
+    return Model(bundle, threads, device, template, speculation, draft)
 
 
 def open_bundle(

@@ -1,3 +1,4 @@
+import enum
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -74,6 +75,7 @@ class Prefilled:
 class Session:
     memory: SequenceMemory
     batch_tokens: int
+    step_rows: int
     def __init__(self, manifest: Manifest, module: PythonModule, /) -> None: ...
     def append(self, slot: int, tokens: Sequence[int], /) -> NDArray[np.float32]: ...
     def prefill(self, slot: int, tokens: Sequence[int], /) -> Prefilled: ...
@@ -104,6 +106,7 @@ class Request:
     cache_scope: str
     suppressed_tokens: list[int]
     stable_tokens: int | None
+    is_repeatable: bool
     def __init__(
         self, prompt: list[int], sampling: SamplingOptions, stop_tokens: list[int], max_tokens: int, /
     ) -> None: ...
@@ -114,12 +117,25 @@ class Event:
     token: int | None
     logprobs: list[tuple[int, float]]
     cached_tokens: int
+    drafted_tokens: int
+    accepted_tokens: int
     stop_reason: Literal["running", "stop_token", "max_tokens", "context_full", "error"]
     error: BaseException | None
 
+class DraftSource(enum.Enum):
+    NONE = 0
+    NGRAMS = 1
+    DRAFT_MODEL = 2
+    PREDICTION_HEAD = 3
+
+class Speculation:
+    def __init__(
+        self, source: DraftSource, draft_model: Session | None, min_draft: int, max_draft: int
+    ) -> None: ...
+
 class Scheduler:
     busy_slots: int
-    def __init__(self, session: Session, /) -> None: ...
+    def __init__(self, session: Session, speculation: Speculation, /) -> None: ...
     def check(self, request: Request, /) -> None: ...
     def submit(self, request: Request, /) -> int: ...
     def cancel(self, request: int, /) -> None: ...

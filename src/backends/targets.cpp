@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdlib>
 #include <mutex>
 
 #include "backends/builtin_targets.h"
@@ -12,8 +13,10 @@ namespace {
 
 struct TargetRegistry {
   TargetRegistry() {
+    const bool avoids_amx = std::getenv("PACKLANE_NO_AMX") != nullptr;
     for (const Target& target : targets) {
-      host = host_can_run(target.name) ? target.name : host;
+      const bool is_avoided = avoids_amx && target.active_backend().has_prompt_core;
+      host = !is_avoided && host_can_run(target.name) ? target.name : host;
     }
 #define PACKLANE_ADD(name) std::ranges::move(name##_targets(), std::back_inserter(targets));
     PACKLANE_DEVICE_BACKENDS(PACKLANE_ADD)

@@ -95,6 +95,7 @@ void bind_session(nb::module_& module) {
       .def(nb::init<Manifest, Module&>(), nb::keep_alive<1, 3>())
       .def_prop_ro("memory", &Session::memory)
       .def_prop_ro("batch_tokens", &Session::batch_tokens)
+      .def_prop_ro("step_rows", &Session::step_rows)
       .def("append", [](Session& self, int64_t slot,
                         const Ids& tokens) { return to_numpy(self.append(slot, tokens)); })
       .def("prefill", [](Session& self, int64_t slot,
@@ -108,7 +109,7 @@ void bind_session(nb::module_& module) {
              for (const auto& [slot, token] : pairs) {
                rows.push_back({slot, token});
              }
-             return to_numpy(self.decode(rows));
+             return to_numpy(self.decode(rows).logits);
            })
       .def("embed", [](Session& self, const Ids& tokens) {
         std::vector<NumpyArray> arrays;
@@ -133,6 +134,7 @@ void bind_scheduler(nb::module_& module) {
       .def_rw("top_logprobs", &Request::top_logprobs)
       .def_rw("cache_scope", &Request::cache_scope)
       .def_rw("stable_tokens", &Request::stable_tokens)
+      .def_rw("is_repeatable", &Request::is_repeatable)
       .def("constrain", [](Request& self, const nb::callable& allowed) {
         self.allowed_tokens = [allowed](std::optional<int32_t> previous) {
           const auto mask = nb::cast<nb::bytes>(allowed(previous));
@@ -145,6 +147,8 @@ void bind_scheduler(nb::module_& module) {
       .def_ro("token", &Event::token)
       .def_ro("logprobs", &Event::logprobs)
       .def_ro("cached_tokens", &Event::cached_tokens)
+      .def_ro("drafted_tokens", &Event::drafted_tokens)
+      .def_ro("accepted_tokens", &Event::accepted_tokens)
       .def_prop_ro("stop_reason",
                    [](const Event& event) {
                      constexpr std::array kNames = {"running", "stop_token", "max_tokens",
@@ -154,8 +158,17 @@ void bind_scheduler(nb::module_& module) {
       .def_prop_ro("error", [](const Event& event) {
         return event.error ? to_python(event.error) : nb::none();
       });
+  nb::enum_<Speculation::Source>(module, "DraftSource")
+      .value("NONE", Speculation::Source::kNone)
+      .value("NGRAMS", Speculation::Source::kNgrams)
+      .value("DRAFT_MODEL", Speculation::Source::kDraftModel)
+      .value("PREDICTION_HEAD", Speculation::Source::kPredictionHead);
+  nb::class_<Speculation>(module, "Speculation")
+      .def(nb::init<Speculation::Source, Session*, int64_t, int64_t>(), nb::arg("source"),
+           nb::arg("draft_model").none(), nb::arg("min_draft"), nb::arg("max_draft"),
+           nb::keep_alive<1, 3>());
   nb::class_<Scheduler>(module, "Scheduler")
-      .def(nb::init<Session&>(), nb::keep_alive<1, 2>())
+      .def(nb::init<Session&, const Speculation&>(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
       .def("check", &Scheduler::check)
       .def("submit", &Scheduler::submit)
       .def("cancel", &Scheduler::cancel)

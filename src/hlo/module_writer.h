@@ -21,6 +21,7 @@ class ModuleWriter {
 
   [[nodiscard]] const std::optional<std::string>& target() const { return target_; }
   [[nodiscard]] const std::string& instruction_set() const { return instruction_set_; }
+  [[nodiscard]] const Backend& backend() const { return backend_; }
   /// How many devices share the tensors that have been written so far.
   [[nodiscard]] int64_t devices() const { return devices_; }
   [[nodiscard]] const TypeMapper& types() const { return types_; }

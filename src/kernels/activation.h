@@ -38,6 +38,8 @@ __attribute__((noinline)) Vector rarer_activation(Activation activation, Vector 
       return maximum(Vector{}, x) * x;
     case Activation::kSigmoid:
       return times_logistic(splat<Vector>(1), x * -kLog2OfE);
+    case Activation::kTanh:
+      return times_logistic(splat<Vector>(2), x * (-2 * kLog2OfE)) - 1.0F;
     default:
       x = minimum(splat<Vector>(kSwigluLimit), x);
       return times_logistic(x, x * (-kSwigluSlope * kLog2OfE));

@@ -39,7 +39,8 @@ void multiply_head(const HeadLinear& call, const FormatTable& format, size_t hea
   }
   // The rest of a last quad repeats the last token, so that the matmul reads no stray bytes.
   for (size_t token = 0; token < divide_up(count, kQuadTokens) * kQuadTokens; ++token) {
-    format.prepare_token(row_of(smaller(token, count - 1)), call.columns, call.activations, token);
+    format.prepare_token(row_of(smaller(token, count - 1)), call.columns, call.activations, token,
+                         count);
   }
   for (size_t row = 0; row < call.rows; row += kPanelRows) {
     float panel[kHeadLinearTokens * kPanelRows];

@@ -2,6 +2,7 @@
 
 #include "models/blocks/projection.h"
 #include "ops/nn/activation.h"
+#include "ops/nn/scale_rows.h"
 #include "packlane/tensor/ops.h"
 
 namespace packlane::models {
@@ -88,30 +89,36 @@ Layer load_layer(const Description& model, const LayerDescription& layer, Loader
   return compose_layer(std::move(blocks), model.wiring, model.residual_scale);
 }
 
-Block load_output(const Description& model, Weights& weights, const Tensor& table) {
-  const Block norm = model.output_norm.empty()
-                         ? nullptr
-                         : load_norm(weights, model.output_norm, model.width, model.norm);
+Block load_head(const Description& model, Weights& weights, const Tensor& table) {
   if (model.task != Task::kGenerate) {
     // One that was tuned from a decoder may still have its head.
     weights.skip("output.");
-    return [=](const Tensor& x, Pass& pass) { return through(norm, x, pass); };
+    return nullptr;
   }
   // A model without a head of its own uses the embedding again.
   const Projection head(weights.take_if_present("output.weight", table.shape()).value_or(table),
                         weights, "output");
-  return [=, scale = model.logit_scale, cap = model.logit_soft_cap](const Tensor& x, Pass& pass) {
-    return soft_capped(scaled_by(head(norm(x, pass)), scale), cap);
+  return [=, scale = model.logit_scale, cap = model.logit_soft_cap](const Tensor& x, Pass&) {
+    if (cap == 0) {
+      return scaled_by(head(x), scale);
+    }
+    // In this form the cap is done by kernels that skip a batch's padding.
+    return scale_rows(activate(Activation::kTanh, head(x) * (scale / cap)), {full({1, 1}, cap)});
   };
 }
 
 }  // namespace
 
-Model assemble(const Description& description, Weights& weights) {
+Model assemble(const Description& description, Weights& weights, bool with_prediction_head) {
   if (description.may_hold_vision_tower) {
     weights.skip_vision_tower();
   }
-  weights.skip_prediction_layers(std::ssize(description.layers), description.prediction_layers);
+  if (with_prediction_head && !description.prediction_layer) {
+    fail("the model has no head for multi-token prediction that Packlane can run");
+  }
+  const int64_t loaded = with_prediction_head ? 1 : 0;
+  weights.skip_prediction_layers(std::ssize(description.layers) + loaded,
+                                 description.prediction_layers - loaded);
   Loader loader = {weights, description.width, description.task == Task::kGenerate};
   const Tensor table = weights.take_token_table("token_embd.weight", description.width,
                                                 description.may_hold_vision_tower ? 1 : 0);
@@ -124,7 +131,17 @@ Model assemble(const Description& description, Weights& weights) {
     model.layers.push_back(
         load_layer(description, layer, loader, text("blk.", model.layers.size(), ".")));
   }
-  model.output = load_output(description, weights, table);
+  if (!description.output_norm.empty()) {
+    model.output_norm =
+        load_norm(weights, description.output_norm, description.width, description.norm);
+  }
+  model.head = load_head(description, weights, table);
+  if (with_prediction_head) {
+    const std::string prefix = text("blk.", model.layers.size(), ".");
+    const Layer layer = load_layer(description, *description.prediction_layer, loader, prefix);
+    model.prediction_head =
+        load_prediction_head(loader, prefix, layer, description.norm, model.output_norm);
+  }
   if (description.task != Task::kGenerate) {
     model.pooled_head = description.task == Task::kRank ? description.classifier(loader)
                                                         : load_dense_layers(loader);

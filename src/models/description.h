@@ -48,6 +48,8 @@ struct Description {
   /// Without those for multi-token prediction, which follow them in the file.
   std::vector<LayerDescription> layers;
   int64_t prediction_layers = 0;
+  /// The first of those, if the family knows how to run it.
+  std::optional<LayerDescription> prediction_layer;
   int64_t width = 0;
   int64_t trained_context = 0;
   Wiring wiring = Wiring::kSequential;

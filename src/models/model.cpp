@@ -66,7 +66,7 @@ Model checked_model(const ModelSource& source) {
   }
 
   models::Weights weights(source);
-  Model model = models::assemble(description, weights);
+  Model model = models::assemble(description, weights, source.loads_prediction_head);
   weights.refuse_untaken();
   model.architecture = family.architecture;
   return model;
@@ -95,13 +95,17 @@ Tensors Model::hidden(const Tensor& tokens, models::Pass& pass) const {
 }
 
 Tensor Model::finish(const Tensors& hidden, models::Pass& pass) const {
+  return through(head, last_hidden(hidden, pass), pass);
+}
+
+Tensor Model::last_hidden(const Tensors& hidden, models::Pass& pass) const {
   pass.carried.assign(hidden.begin() + 2, hidden.end());
   const size_t last = last_writing_layer(*this);
   Tensor x = layers[last].finish(hidden[0], hidden[1], pass);
   for (size_t index = last + 1; index < layers.size(); ++index) {
     x = layers[index].finish(x, layers[index].mix(x, pass), pass);
   }
-  return output(x, pass);
+  return through(output_norm, x, pass);
 }
 
 bool Model::finish_reads_states() const {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "models/layer.h"
+#include "models/blocks/prediction_head.h"
 #include "models/source.h"
 
 namespace packlane {
@@ -31,8 +31,11 @@ struct Model {
   /// From i32 [rows] to the residual stream.
   models::Block embedding = nullptr;
   std::vector<models::Layer> layers = {};
-  /// From the residual stream to the logits, or to the vectors that are pooled.
-  models::Block output = nullptr;
+  /// These two lead from the residual stream to the logits. A model that pools has no head.
+  models::Block output_norm = nullptr;
+  models::Block head = nullptr;
+  /// It is loaded only if the source asks for it.
+  std::optional<models::PredictionHead> prediction_head = {};
   /// From pooled vectors to the embeddings or the scores.
   models::Block pooled_head = nullptr;
 
@@ -41,6 +44,8 @@ struct Model {
   [[nodiscard]] Tensors hidden(const Tensor& tokens, models::Pass& pass) const;
   /// Runs the rest. It writes no state, so a prompt needs it only for its last token.
   [[nodiscard]] Tensor finish(const Tensors& hidden, models::Pass& pass) const;
+  /// The same without the head.
+  [[nodiscard]] Tensor last_hidden(const Tensors& hidden, models::Pass& pass) const;
   /// Whether `finish` has layers that read the caches of earlier ones.
   [[nodiscard]] bool finish_reads_states() const;
 };

@@ -19,6 +19,8 @@ struct ModelSource {
   std::function<Tensor(const std::string&)> weight;
   /// The context that the user asked for, if any. A model that cannot have one so long is refused.
   std::optional<int64_t> context;
+  /// Whether the head for multi-token prediction is loaded. A model without one is then refused.
+  bool loads_prediction_head = false;
   /// Is told of keys that are ignored although unknown, and of tensors that are skipped.
   std::function<void(std::string)> note = [](const std::string&) {};
 };

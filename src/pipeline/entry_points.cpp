@@ -11,6 +11,8 @@ namespace {
 
 /// Logits for a whole batch would take hundreds of megabytes.
 constexpr int64_t kHeadRows = 64;
+/// The rows that `decode_rows` has for drafts, beyond one for each slot.
+constexpr int64_t kDraftRows = 15;
 
 /// The trace of one entry point, with the model's states.
 class EntryTrace {
@@ -72,13 +74,39 @@ Tensors results_for_a_text(const Model& model, const Tensors& hidden, models::Pa
   return {vectors, vectors / maximum(length, 1e-30)};
 }
 
-/// Gives the logits of every row.
-Graph trace_step(const ModelProgram& program, const std::string& name, const BatchShape& shape) {
+/// Gives the logits of every row, and if asked the hidden states that they come from.
+Graph trace_step(const ModelProgram& program, const std::string& name, const BatchShape& shape,
+                 bool gives_hidden = false) {
+  const Model& model = program.model();
   EntryTrace trace(name, program.states());
   const Tensor tokens = trace.input("tokens", {shape.rows});
   models::Pass pass = {trace.batch(shape), trace.states, program.context()};
-  const Tensors hidden = program.model().hidden(tokens, pass);
-  return trace.finish({program.model().finish(hidden, pass)});
+  const Tensor last = model.last_hidden(model.hidden(tokens, pass), pass);
+  if (model.prediction_head) {
+    model.prediction_head->follow(model.embedding(tokens, pass), last, pass);
+  }
+  const Tensor logits = model.head(last, pass);
+  return trace.finish(gives_hidden ? Tensors{logits, last} : Tensors{logits});
+}
+
+Graph trace_draft(const ModelProgram& program, int64_t width) {
+  const Model& model = program.model();
+  EntryTrace trace("draft", program.states());
+  const Tensor token = trace.input("tokens", {1});
+  const Tensor earlier = trace.input("hidden", {1, width}, DType::kF32);
+  models::Pass pass = {trace.batch(one_sequence(program, 1)), trace.states, program.context()};
+  const Tensor hidden = model.prediction_head->predict(model.embedding(token, pass), earlier, pass);
+  return trace.finish({model.head(hidden, pass), hidden});
+}
+
+/// Whether the back end's kernels take every op that they could. Only then does a row have the same
+/// bits in any batch, and padding cost nothing.
+bool is_wholly_tuned(const Graph& graph, const Backend& backend) {
+  return backend.skips_padding && std::ranges::none_of(graph.nodes, [&](const Node& node) {
+           const Kernel* kernel = backend.find(node.op);
+           return kernel != nullptr && kernel->obstacle != nullptr &&
+                  kernel->obstacle(graph.input_specs(node), node.attributes);
+         });
 }
 
 Graph trace_copy_slot(const std::vector<StateSpec>& states, int64_t slots) {
@@ -138,6 +166,10 @@ Graph trace_batch(const ModelProgram& program, int64_t rows) {
   if (model.task != Task::kGenerate) {
     return trace.finish(results_for_a_text(model, outputs, pass));
   }
+  if (model.prediction_head) {
+    model.prediction_head->follow(model.embedding(tokens, pass), model.last_hidden(outputs, pass),
+                                  pass);
+  }
   const Tensor last = slice(pass.batch.span, 0, 1, 2) - 1;
   Tensors last_rows;
   for (const Tensor& hidden : outputs) {
@@ -189,6 +221,15 @@ std::vector<ResolvedComputeGraph> trace_entry_points(
     functions.push_back(
         finish(trace_step(program, "decode_slots", {slots, BatchKind::kAnySlots, slots})));
     functions.push_back(finish(trace_copy_slot(states, slots)));
+  }
+  const bool predicts = program.model().prediction_head.has_value();
+  if (const int64_t rows = std::min(program.batch_tokens(), slots + kDraftRows);
+      rows > slots && is_wholly_tuned(functions[0].graph(), program.target().active_backend())) {
+    functions.push_back(
+        finish(trace_step(program, "decode_rows", {rows, BatchKind::kAnySlots, slots}, predicts)));
+    if (const Graph& step = functions.back().graph(); predicts) {
+      functions.push_back(finish(trace_draft(program, step.spec(step.outputs[1]).shape[1])));
+    }
   }
   std::erase_if(states,
                 [](const StateSpec& state) { return state.kind == StateKind::kPositional; });

@@ -100,6 +100,7 @@ ModelProgram::ModelProgram(const GgufFile& file, const CompileOptions& options, 
   };
   const bool wants_trained_context = options.context == 0;
   source.context = wants_trained_context ? std::nullopt : options.context;
+  source.loads_prediction_head = options.prediction_head;
   source.note = [this](std::string line) { notes_.push_back(std::move(line)); };
   model_ = load_model(source);
   const int64_t trained = model_.trained_context;
@@ -148,6 +149,7 @@ Manifest ModelProgram::manifest() const {
       .pooling = model_.pooling,
       .target = target_.name,
       .kernels = std::get<std::string>(options.at("kernels")),
+      .has_prompt_core = target_.active_backend().has_prompt_core,
       .context = context_,
       .trained_context = model_.trained_context,
       .options = options,

@@ -16,6 +16,8 @@ class Sampler {
   /// Throws for an option out of range.
   Sampler(const SamplingOptions& options, int64_t vocabulary);
 
+  [[nodiscard]] size_t vocabulary() const { return candidates_.size(); }
+
   /// `history` is the sequence so far, prompt included. Allocates nothing.
   int32_t sample(std::span<const float> logits, std::span<const int32_t> history = {});
 

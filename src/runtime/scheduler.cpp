@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <list>
 
-#include "runtime/sequence.h"
+#include "packlane/tensor/ops.h"
+#include "runtime/speculation/speculator.h"
+#include "runtime/stopwatch.h"
 #include "tensor/arrays.h"
 
 namespace packlane {
@@ -24,9 +26,14 @@ class Scheduler::Rounds {
     bool has_started = false;
     bool has_ended = false;
     int64_t cached_tokens = 0;
+    int64_t drafted_tokens = 0;
+    int64_t accepted_tokens = 0;
+    /// As in OpenReply.
+    std::optional<Tensor> hidden = std::nullopt;
   };
 
-  explicit Rounds(Session& session) : session_(session), memory_(session.memory()) {
+  Rounds(Session& session, const Speculation& speculation)
+      : session_(session), memory_(session.memory()), speculator_(session, speculation) {
     for (int64_t slot = 0; slot < memory_.slots(); ++slot) {
       free_slots_.push_back(slot);
     }
@@ -62,17 +69,21 @@ class Scheduler::Rounds {
     events_.clear();
     bool has_prefilled = false;
     std::vector<Job*> replies;
+    int64_t rows = 0;
     for (Job& job : jobs) {
       if (job.sequence.stop_reason() != StopReason::kRunning) {
         report(job, {});
       }
-      if (!job.slot || job.has_ended || (pending(job) > 1 && std::exchange(has_prefilled, true))) {
+      if (!job.slot || job.has_ended ||
+          (needs_prefill(job) && std::exchange(has_prefilled, true))) {
         continue;
       }
       const size_t earlier_events = events_.size();
       guard({&job}, [&] { run_prompt(job); });
       // A first token goes out before the next is computed.
-      if (events_.size() == earlier_events && pending(job) == 1) {
+      if (events_.size() == earlier_events && !needs_prefill(job) &&
+          rows + pending(job) <= session_.step_rows()) {
+        rows += pending(job);
         replies.push_back(&job);
       }
     }
@@ -93,7 +104,10 @@ class Scheduler::Rounds {
     if (scopes_[slot] != job.sequence.request().cache_scope) {
       return 0;
     }
-    const std::span<const int32_t> held = memory_.tokens(slot);
+    std::span<const int32_t> held = memory_.tokens(slot);
+    if (job.sequence.request().is_repeatable) {
+      held = held.first(memory_.as_from_a_prompt(slot));
+    }
     const std::span<const int32_t> wanted = job.sequence.tokens();
     return std::ranges::mismatch(held, wanted.first(wanted.size() - 1)).in1 - held.begin();
   }
@@ -107,6 +121,12 @@ class Scheduler::Rounds {
     const int64_t done =
         job.has_started ? std::ssize(memory_.tokens(job.slot.value())) : job.cached_tokens;
     return std::ssize(job.sequence.tokens()) - done;
+  }
+
+  /// A prompt's last token runs with the replies, unless it would be rounded otherwise there.
+  [[nodiscard]] bool needs_prefill(const Job& job) const {
+    const bool is_in_prompt = job.sequence.tokens().size() == job.sequence.request().prompt.size();
+    return is_in_prompt && (pending(job) > 1 || session_.manifest().has_prompt_core);
   }
 
   void seat(Job& job) {
@@ -147,7 +167,7 @@ class Scheduler::Rounds {
     if (!job.has_started) {
       start(job);
     }
-    if (const int64_t count = pending(job); count > 1) {
+    if (const int64_t count = pending(job); needs_prefill(job)) {
       const Session::Prefilled batch =
           session_.prefill(job.slot.value(), job.sequence.tokens().last(count));
       if (batch.count == count) {
@@ -157,16 +177,64 @@ class Scheduler::Rounds {
   }
 
   void decode(const std::vector<Job*>& replies) {
-    std::vector<Session::Row> rows;
-    rows.reserve(replies.size());
+    std::vector<OpenReply> open;
+    open.reserve(replies.size());
     for (const Job* job : replies) {
-      rows.push_back({job->slot.value(), job->sequence.tokens().back()});
+      open.push_back({job->slot.value(), &job->sequence, pending(*job), job->hidden});
     }
-    const Tensor logits = session_.decode(rows);
-    std::span<const float> rest = elements<float>(logits);
-    for (Job* job : replies) {
-      guard({job}, [&] { report(*job, job->sequence.pick(rest.first(logits.size(1)))); });
-      rest = rest.subspan(logits.size(1));
+    const std::vector<Draft> drafts = speculator_.plan(open);
+
+    const Stopwatch watch;
+    std::vector<Session::Row> rows;
+    for (size_t i = 0; i < open.size(); ++i) {
+      for (const int32_t token : open[i].sequence->tokens().last(open[i].pending)) {
+        rows.push_back({open[i].slot, token});
+      }
+      for (const Guess& guess : std::span(drafts[i].guesses).first(drafts[i].length)) {
+        rows.push_back({open[i].slot, guess.token});
+      }
+      if (drafts[i].length > 0) {
+        memory_.prepare_undo(open[i].slot);
+      }
+    }
+    const Session::Decoded step = session_.decode(rows);
+    speculator_.note_step(rows.size(), watch.seconds());
+
+    int64_t row = 0;
+    for (size_t i = 0; i < open.size(); ++i) {
+      row += open[i].pending;
+      guard({replies[i]}, [&] { pick_along(*replies[i], drafts[i], step, row - 1); });
+      row += static_cast<int64_t>(drafts[i].length);
+    }
+  }
+
+  /// Picks a token from each row, for as long as the draft has guessed the one before. The slot
+  /// then forgets the wrong guesses.
+  void pick_along(Job& job, const Draft& draft, const Session::Decoded& step, int64_t row) {
+    const int64_t vocabulary = step.logits.size(1);
+    const size_t known = job.sequence.tokens().size();
+    job.drafted_tokens += static_cast<int64_t>(draft.length);
+    size_t accepted = 0;
+    for (;; ++row, ++accepted) {
+      const Event event =
+          job.sequence.pick(elements<float>(step.logits).subspan(row * vocabulary, vocabulary));
+      const bool is_guessed =
+          accepted < draft.length && event.token == draft.guesses[accepted].token;
+      job.accepted_tokens += is_guessed ? 1 : 0;
+      report(job, event);
+      if (!is_guessed || job.has_ended) {
+        break;
+      }
+    }
+    speculator_.note_outcome(draft, job.sequence.tokens().subspan(known));
+    if (job.has_ended) {
+      return;
+    }
+    if (step.hidden) {
+      job.hidden = slice(*step.hidden, 0, row, row + 1);
+    }
+    if (accepted < draft.length) {
+      memory_.keep_prefix(job.slot.value(), static_cast<int64_t>(known + accepted));
     }
   }
 
@@ -174,6 +242,8 @@ class Scheduler::Rounds {
     event.request = job.id;
     event.stop_reason = event.error ? StopReason::kError : job.sequence.stop_reason();
     event.cached_tokens = job.cached_tokens;
+    event.drafted_tokens = job.drafted_tokens;
+    event.accepted_tokens = job.accepted_tokens;
     job.has_ended = event.stop_reason != StopReason::kRunning;
     events_.push_back(std::move(event));
   }
@@ -192,6 +262,7 @@ class Scheduler::Rounds {
 
   Session& session_;
   SequenceMemory& memory_;
+  Speculator speculator_;
   /// The one that has been free for longest comes first.
   std::vector<int64_t> free_slots_;
   /// Of the request that last used each slot.
@@ -200,7 +271,8 @@ class Scheduler::Rounds {
   RequestId next_id_ = 0;
 };
 
-Scheduler::Scheduler(Session& session) : rounds_(std::make_unique<Rounds>(session)) {}
+Scheduler::Scheduler(Session& session, const Speculation& speculation)
+    : rounds_(std::make_unique<Rounds>(session, speculation)) {}
 
 Scheduler::~Scheduler() = default;
 

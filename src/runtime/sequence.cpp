@@ -52,6 +52,12 @@ StopReason Sequence::stop_reason() const {
   return std::ssize(tokens_) > context_ ? StopReason::kContextFull : StopReason::kRunning;
 }
 
+int64_t Sequence::tokens_left() const {
+  const int64_t room = context_ + 1 - std::ssize(tokens_);
+  return request_.max_tokens < 0 ? room
+                                 : std::min(room, request_.max_tokens - std::ssize(generated()));
+}
+
 Event Sequence::pick(std::span<const float> logits) {
   const int32_t token = sampler_.sample(adjusted(logits), tokens_);
   if (std::ranges::count(request_.stop_tokens, token) > 0) {

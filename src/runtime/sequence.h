@@ -18,6 +18,9 @@ class Sequence {
   /// The prompt, then what was generated.
   [[nodiscard]] std::span<const int32_t> tokens() const { return tokens_; }
   [[nodiscard]] StopReason stop_reason() const;
+  /// How many more tokens the limit and the context allow.
+  [[nodiscard]] int64_t tokens_left() const;
+  [[nodiscard]] const Sampler& sampler() const { return sampler_; }
 
   /// Appends the token that follows these logits, unless it is a stop token. The event has the
   /// token and its log-probabilities.

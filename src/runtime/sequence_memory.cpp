@@ -20,7 +20,7 @@ Tensor owned_copy(const Tensor& tensor) {
 }  // namespace
 
 SequenceMemory::SequenceMemory(const Manifest& manifest, Module& module)
-    : module_(module), slots_(manifest.slots()) {
+    : module_(module), has_prompt_core_(manifest.has_prompt_core), slots_(manifest.slots()) {
   for (const StateInfo& state : manifest.states) {
     has_recurrent_state_ = has_recurrent_state_ || state.kind == StateKind::kRecurrent;
     if (state.kind == StateKind::kRing) {
@@ -31,6 +31,11 @@ SequenceMemory::SequenceMemory(const Manifest& manifest, Module& module)
 
 std::span<const int32_t> SequenceMemory::tokens(int64_t slot) const {
   return slots_[checked(slot)].tokens;
+}
+
+int64_t SequenceMemory::as_from_a_prompt(int64_t slot) const {
+  const Slot& held = slots_[checked(slot)];
+  return has_prompt_core_ ? held.prefilled : std::ssize(held.tokens);
 }
 
 int64_t SequenceMemory::keepable(int64_t slot, int64_t length) const {
@@ -51,6 +56,10 @@ int64_t SequenceMemory::keep_prefix(int64_t slot, int64_t length) {
     restore(slot, *best_checkpoint(held, kept));
   }
   held.tokens.resize(kept);
+  held.prefilled = std::min(held.prefilled, kept);
+  if (held.undo && held.undo->progress.length > kept) {
+    held.undo.reset();
+  }
   held.marks.erase(held.marks.upper_bound(kept), held.marks.end());
   for (Checkpoint& saved : held.checkpoints) {
     saved.progress.length = reach(saved.progress, kept);
@@ -85,9 +94,17 @@ void SequenceMemory::checkpoint(int64_t slot) {
   if (held.checkpoints.size() == kMaxCheckpoints) {
     held.checkpoints.erase(held.checkpoints.begin() + 1);
   }
-  Tensors values = module_.call("save_state", {index_vector({slot})});
-  std::ranges::transform(values, values.begin(), owned_copy);
-  held.checkpoints.push_back({held.progress(), std::make_shared<const Tensors>(std::move(values))});
+  held.checkpoints.push_back(save(slot));
+}
+
+void SequenceMemory::prepare_undo(int64_t slot) {
+  Slot& held = slots_[checked(slot)];
+  // A ring has room to take back all the rows of one call.
+  if (has_recurrent_state_ &&
+      !(held.undo && held.undo->progress.length == std::ssize(held.tokens))) {
+    held.undo.reset();
+    held.undo = save(slot);
+  }
 }
 
 void SequenceMemory::mark(int64_t slot, int64_t length) {
@@ -115,8 +132,9 @@ void SequenceMemory::begin_write(int64_t slot, int64_t count) {
       ++mark;
       continue;
     }
-    const Checkpoint* saved = best_checkpoint(held, *mark);
-    const bool is_saved = saved != nullptr && reach(saved->progress, *mark) == *mark;
+    const bool is_saved = std::ranges::any_of(held.checkpoints, [&](const Checkpoint& saved) {
+      return reach(saved.progress, *mark) == *mark;
+    });
     if (!is_saved && reach(held.progress(), *mark) == *mark) {
       checkpoint(slot);
     }
@@ -125,9 +143,12 @@ void SequenceMemory::begin_write(int64_t slot, int64_t count) {
   held.written = after.written;
 }
 
-void SequenceMemory::end_write(int64_t slot, std::span<const int32_t> tokens) {
-  std::vector<int32_t>& held = slots_[checked(slot)].tokens;
-  held.insert(held.end(), tokens.begin(), tokens.end());
+void SequenceMemory::end_write(int64_t slot, std::span<const int32_t> tokens, bool is_prompt) {
+  Slot& held = slots_[checked(slot)];
+  if (is_prompt && held.prefilled == std::ssize(held.tokens)) {
+    held.prefilled += std::ssize(tokens);
+  }
+  held.tokens.insert(held.tokens.end(), tokens.begin(), tokens.end());
 }
 
 size_t SequenceMemory::checked(int64_t slot) const {
@@ -150,9 +171,19 @@ int64_t SequenceMemory::reach(const Progress& progress, int64_t length) const {
 
 const SequenceMemory::Checkpoint* SequenceMemory::best_checkpoint(const Slot& slot,
                                                                   int64_t length) const {
-  const auto best = std::ranges::max_element(
-      slot.checkpoints, {}, [&](const Checkpoint& saved) { return reach(saved.progress, length); });
-  return best == slot.checkpoints.end() ? nullptr : &*best;
+  const Checkpoint* best = slot.undo ? &*slot.undo : nullptr;
+  for (const Checkpoint& saved : slot.checkpoints) {
+    if (best == nullptr || reach(saved.progress, length) >= reach(best->progress, length)) {
+      best = &saved;
+    }
+  }
+  return best;
+}
+
+SequenceMemory::Checkpoint SequenceMemory::save(int64_t slot) {
+  Tensors values = module_.call("save_state", {index_vector({slot})});
+  std::ranges::transform(values, values.begin(), owned_copy);
+  return {slots_[slot].progress(), std::make_shared<const Tensors>(std::move(values))};
 }
 
 void SequenceMemory::restore(int64_t slot, const Checkpoint& checkpoint) {

@@ -30,6 +30,15 @@ int64_t Session::batch_tokens() const {
   return manifest_.entry_point("prefill").inputs[0].shape[0];
 }
 
+int64_t Session::step_rows() const {
+  const EntryPoint* entry = manifest_.find_entry_point("decode_rows");
+  return entry != nullptr ? entry->inputs[0].shape[0] : memory_.slots();
+}
+
+bool Session::has_prediction_head() const {
+  return manifest_.find_entry_point("draft") != nullptr;
+}
+
 Tensor Session::append(int64_t slot, std::span<const int32_t> tokens) {
   while (tokens.size() != 1) {
     const Prefilled batch = prefill(slot, tokens);
@@ -63,14 +72,15 @@ Tensor Session::logits(const Prefilled& batch, int64_t first) {
   return view_of_rows(call("head", inputs)[0], 0, count);
 }
 
-Tensor Session::decode(std::span<const Row> rows) {
-  if (rows.size() == 1) {
-    return write("decode", rows[0].slot, {&rows[0].token, 1})[0];
+Session::Decoded Session::decode(std::span<const Row> rows) {
+  if (rows.empty() || std::ssize(rows) > step_rows()) {
+    fail("one step takes from 1 to ", step_rows(), " rows, not ", rows.size());
   }
-  const int64_t capacity = memory_.slots();
-  if (rows.empty() || std::ssize(rows) > capacity) {
-    fail("one step takes from 1 to ", capacity, " rows, not ", rows.size());
+  const bool is_wide = has_prediction_head() || std::ssize(rows) > memory_.slots();
+  if (rows.size() == 1 && !is_wide) {
+    return {write("decode", rows[0].slot, {&rows[0].token, 1})[0]};
   }
+  const int64_t capacity = is_wide ? step_rows() : memory_.slots();
   std::vector<int32_t> tokens;
   std::vector<int32_t> span = {0, static_cast<int32_t>(rows.size())};
   span.resize(2 + 2 * capacity);
@@ -86,11 +96,23 @@ Tensor Session::decode(std::span<const Row> rows) {
   for (const auto& [slot, own] : added) {
     memory_.begin_write(slot, std::ssize(own));
   }
-  const Tensor logits = call("decode_slots", {token_vector(tokens), token_vector(span)})[0];
+  const Tensors results =
+      call(is_wide ? "decode_rows" : "decode_slots", {token_vector(tokens), token_vector(span)});
   for (const auto& [slot, own] : added) {
-    memory_.end_write(slot, own);
+    memory_.end_write(slot, own, false);
   }
-  return view_of_rows(logits, 0, std::ssize(rows));
+  return {view_of_rows(results[0], 0, std::ssize(rows)),
+          results.size() > 1 ? std::optional(results[1]) : std::nullopt};
+}
+
+Session::Decoded Session::draft(Row row, int64_t position, const Tensor& hidden) {
+  if (position < std::ssize(memory_.tokens(row.slot))) {
+    fail("slot ", row.slot, " has a token at position ", position, " already");
+  }
+  check_tokens({&row.token, 1}, position);
+  const Tensors results = call(
+      "draft", {token_vector({&row.token, 1}), hidden, span_for("draft", row.slot, position, 1)});
+  return {results[0], results[1]};
 }
 
 Tensors Session::embed(std::span<const int32_t> tokens) {
@@ -122,7 +144,7 @@ Tensors Session::write(std::string_view name, int64_t slot, std::span<const int3
   memory_.begin_write(slot, std::ssize(tokens));
   Tensors results =
       call(name, {token_vector(tokens), span_for(name, slot, position, std::ssize(tokens))});
-  memory_.end_write(slot, tokens);
+  memory_.end_write(slot, tokens, name == "prefill");
   return results;
 }
 

@@ -1,3 +1,5 @@
+import os
+
 import gguf
 import pytest
 from gguf_support import write_scripted_model
@@ -13,6 +15,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: runs only with --slow")
+    # Many tests compare the bits of a batch with those of single tokens. test_amx.py names its targets.
+    os.environ["PACKLANE_NO_AMX"] = "1"
 
 
 def pytest_collection_modifyitems(config, items):

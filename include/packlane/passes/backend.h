@@ -55,6 +55,9 @@ struct Backend {
   bool skips_padding = false;
   /// A line for the report of every model, or empty.
   std::string_view caveat = {};
+  /// Whether the rows of a prompt go to a matrix unit, which rounds otherwise than the kernels that
+  /// replies use.
+  bool has_prompt_core = false;
 
   /// Null if the table lacks the op.
   [[nodiscard]] const Kernel* find(const Op* op) const;

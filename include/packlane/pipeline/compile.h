@@ -42,6 +42,8 @@ struct CompileOptions {
   int64_t shard = 1;
   /// For the tokenizer, which only Python builds. The manifest records it.
   std::optional<std::string> pre_tokenizer = std::nullopt;
+  /// Keeps the file's head for multi-token prediction, from which speculation can then draft.
+  bool prediction_head = false;
 };
 
 struct CompiledModel {

@@ -48,6 +48,8 @@ struct Manifest {
   std::string target;
   /// "tuned" or "portable"
   std::string kernels;
+  /// Whether `prefill` rounds otherwise than the entry points that decode, as on AMX.
+  bool has_prompt_core = false;
   int64_t context = 0;
   int64_t trained_context = 0;
   /// Those that compile the same module again.

@@ -11,6 +11,7 @@
 
 #include "packlane/runtime/sampling_options.h"
 #include "packlane/runtime/session.h"
+#include "packlane/runtime/speculation.h"
 
 namespace packlane {
 
@@ -44,6 +45,9 @@ struct Request {
   /// How much of the prompt the next request is likely to start with. By default all but its last
   /// token. It matters only to states that cannot be rewound.
   std::optional<int64_t> stable_tokens = std::nullopt;
+  /// Whether the reply must be that of a fresh start. With `Manifest::has_prompt_core`, that means
+  /// running the tokens of earlier replies again.
+  bool is_repeatable = true;
 };
 
 using RequestId = int64_t;
@@ -58,6 +62,9 @@ struct Event {
   StopReason stop_reason = StopReason::kRunning;
   /// How many tokens of the prompt did not have to run.
   int64_t cached_tokens = 0;
+  /// How many guesses have run for this reply so far, and how many of them were right.
+  int64_t drafted_tokens = 0;
+  int64_t accepted_tokens = 0;
   /// For kError. The other requests go on.
   std::exception_ptr error = nullptr;
 };
@@ -67,7 +74,7 @@ struct Event {
 class Scheduler {
  public:
   /// The session must outlive the scheduler.
-  explicit Scheduler(Session& session);
+  explicit Scheduler(Session& session, const Speculation& speculation = {});
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
   ~Scheduler();
@@ -80,7 +87,8 @@ class Scheduler {
   /// The request gets no more events. One that has ended is left alone.
   void cancel(RequestId request);
 
-  /// Runs one batch of one prompt, and then one token of every reply in a single pass.
+  /// Runs one batch of one prompt, and then every reply in a single pass. A reply gets one token,
+  /// and one more for each right guess.
   std::vector<Event> step();
 
   [[nodiscard]] bool is_idle() const;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "packlane/runtime/sequence_memory.h"
@@ -25,6 +26,13 @@ class Session {
     Tensors hidden;
   };
 
+  struct Decoded {
+    /// f32 [rows, vocabulary]
+    Tensor logits;
+    /// For `draft`: the f32 [rows, width] that they come from, in a module with a prediction head.
+    std::optional<Tensor> hidden = std::nullopt;
+  };
+
   /// The module must outlive the session.
   Session(Manifest manifest, Module& module);
 
@@ -32,6 +40,9 @@ class Session {
   [[nodiscard]] SequenceMemory& memory() { return memory_; }
   /// The most tokens that one call of `prefill` runs.
   [[nodiscard]] int64_t batch_tokens() const;
+  /// The most rows that one call of `decode` runs. Those beyond the slots are room for drafts.
+  [[nodiscard]] int64_t step_rows() const;
+  [[nodiscard]] bool has_prediction_head() const;
 
   /// Runs all the tokens, and gives f32 [1, vocabulary] after the last.
   Tensor append(int64_t slot, std::span<const int32_t> tokens);
@@ -40,9 +51,11 @@ class Session {
   /// f32 [rows, vocabulary] after a few of the batch's tokens, from `first` on. It must come before
   /// the slot's next write.
   Tensor logits(const Prefilled& batch, int64_t first);
-  /// Runs at most `slots` rows in one pass over the weights. Rows of one slot follow each other in
-  /// its sequence. Gives f32 [rows, vocabulary].
-  Tensor decode(std::span<const Row> rows);
+  /// Runs rows in one pass over the weights. Rows of one slot follow each other in its sequence.
+  Decoded decode(std::span<const Row> rows);
+  /// What the prediction head expects after a token at a position, given the hidden state before
+  /// it. The position must lie past the tokens of the slot, which stay as they are.
+  Decoded draft(Row row, int64_t position, const Tensor& hidden);
 
   /// For an embedding model or a reranker: the results of `embed` or `rank`, which docs/targets.md
   /// describes.

@@ -36,6 +36,8 @@ def show(reply: Reply, shown: list[str] | None = None) -> None:
     speeds = f"prompt: {new} tokens{cached}, {new / reply.prompt_seconds:.1f} tokens/s"
     if steps > 0:
         speeds += f"; reply: {len(reply.tokens)} tokens, {steps / reply.generation_seconds:.1f} tokens/s"
+    if reply.drafted_tokens:
+        speeds += f"; drafts: {reply.accepted_tokens} of {reply.drafted_tokens} tokens accepted"
     progress.note(speeds)
 
 

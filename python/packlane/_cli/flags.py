@@ -11,6 +11,7 @@ from .. import _core
 from .._bundle.options import RuntimeName
 from .._errors import PacklaneError
 from .._runtime.embedder import Pooling
+from .._runtime.speculation import Speculation
 from .._text.chat_formats import template_source
 
 MAX_COUNT = 2**30
@@ -55,6 +56,20 @@ ChatTemplate = Annotated[
     Option(metavar="NAME", help="In place of the model's own: a format such as chatml or llama3, or Jinja."),
 ]
 ChatTemplateFile = Annotated[Path | None, Option(help="The same from a file of Jinja.")]
+SpecType = Annotated[
+    str | None,
+    Option(
+        "--spec-type", help="Where guesses come from: ngram (the default), draft-simple, draft-mtp or none."
+    ),
+]
+DraftModel = Annotated[Path | None, Option("-md", "--model-draft", help="A smaller model that guesses.")]
+MinDraft = Annotated[
+    int,
+    Option("--spec-draft-n-min", "--draft-min", min=0, max=MAX_COUNT, help="The fewest guesses in a step."),
+]
+MaxDraft = Annotated[
+    int, Option("--spec-draft-n-max", "--draft-max", min=0, max=MAX_COUNT, help="The most guesses in a step.")
+]
 PoolingChoice = Annotated[Pooling | None, Option(case_sensitive=False, help="By default the model's own.")]
 
 
@@ -93,3 +108,7 @@ def text_of(file: Path) -> str:
         return file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise PacklaneError(f"{file}: not UTF-8 text, at byte {error.start}") from error
+
+
+def speculation(kind: str | None, draft_model: Path | None, shortest: int, longest: int) -> Speculation:
+    return Speculation(type=kind, draft_model=draft_model, min_draft=shortest, max_draft=longest)

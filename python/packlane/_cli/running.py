@@ -14,6 +14,7 @@ from .. import _api, _core
 from .._bundle.options import CompileOptions
 from .._errors import PacklaneError
 from .._runtime.sampling import DEFAULTS, Sampling
+from .._runtime.speculation import Speculation
 from .._system.output import Output
 from .._text import templates
 from .._text.tokenizer import Tokenizer
@@ -66,6 +67,10 @@ def run(
         ),
     ] = None,
     seed: Annotated[int, Option("-s", "--seed", help="-1 picks a new one.")] = -1,
+    spec_type: flags.SpecType = None,
+    draft_model: flags.DraftModel = None,
+    min_draft: flags.MinDraft = Speculation.min_draft,
+    max_draft: flags.MaxDraft = Speculation.max_draft,
     threads: flags.Threads = None,
     device: flags.Device = None,
     runtime: flags.Runtime = None,
@@ -81,6 +86,7 @@ def run(
         device=device,
         runtime=runtime,
         chat_template=template,
+        speculation=flags.speculation(spec_type, draft_model, min_draft, max_draft),
         **options,
     )
     sampling = Sampling(**{setting.name: call.params[setting.name] for setting in fields(Sampling)})

@@ -9,8 +9,8 @@ from .. import _api
 from .._bundle.options import CompileOptions
 from .._errors import PacklaneError
 from .._runtime.embedder import Embedder
-from .._runtime.model import Model
 from .._runtime.reranker import Reranker
+from .._runtime.speculation import Speculation
 from . import flags
 from .compile_flags import with_compile_flags
 
@@ -53,6 +53,10 @@ def serve(
     chat_template: flags.ChatTemplate = None,
     chat_template_file: flags.ChatTemplateFile = None,
     pooling: flags.PoolingChoice = None,
+    spec_type: flags.SpecType = None,
+    draft_model: flags.DraftModel = None,
+    min_draft: flags.MinDraft = Speculation.min_draft,
+    max_draft: flags.MaxDraft = Speculation.max_draft,
     threads: flags.Threads = None,
     device: flags.Device = None,
 ) -> None:
@@ -72,7 +76,8 @@ def serve(
     # First, so that a port in use is reported before a long compile.
     with listening.listen(host, port) as listener:
         path = flags.model_path(model, hub_name, offline)
-        bundle = _api.open_bundle(path, options, device)
+        speculation = flags.speculation(spec_type, draft_model, min_draft, max_draft)
+        bundle = _api.open_bundle(path, _api.options_for(speculation, options), device)
         name = alias or hub_name or path.absolute().name.removesuffix(".gguf")
         service: Service
         if bundle.task == "embed":
@@ -82,5 +87,5 @@ def serve(
         elif bundle.task == "rank":
             service = Reranking(Reranker(bundle, threads, device), name)
         else:
-            service = Completions(Model(bundle, threads, device, template), name)
+            service = Completions(_api.open_model(bundle, threads, device, template, speculation), name)
         listening.serve(listener, service, name=name, access=access, queue=queue)

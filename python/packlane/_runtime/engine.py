@@ -10,8 +10,8 @@ from .job import Job
 class Engine:
     """One thread may use it at a time."""
 
-    def __init__(self, session: _core.Session) -> None:
-        self.scheduler = _core.Scheduler(session)
+    def __init__(self, session: _core.Session, speculation: _core.Speculation) -> None:
+        self.scheduler = _core.Scheduler(session, speculation)
         self._jobs: dict[int, Job] = {}
 
     @property
@@ -44,7 +44,9 @@ class Engine:
     def _hand_over(self, event: _core.Event) -> None:
         job, error = self._jobs[event.request], event.error
         if error is None:
-            job.advance(event)
+            # A step may give several tokens, of which an earlier one may have met a stop string.
+            if not job.is_over:
+                job.advance(event)
         elif isinstance(error, Exception):
             job.fail(error)
         else:

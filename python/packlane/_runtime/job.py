@@ -33,6 +33,8 @@ class Job:
     stop_reason: str = "running"
     tokens: list[int] = field(default_factory=list)
     cached_tokens: int = 0
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0
     prompt_seconds: float = 0
     generation_seconds: float = 0
 
@@ -57,6 +59,7 @@ class Job:
     def advance(self, event: _core.Event) -> None:
         """Delivers the text that can no longer turn out to be a stop string."""
         self.cached_tokens, self.stop_reason = event.cached_tokens, event.stop_reason
+        self.drafted_tokens, self.accepted_tokens = event.drafted_tokens, event.accepted_tokens
         if event.token is not None:
             self.tokens.append(event.token)
             self.text.add(event.token, event.logprobs)

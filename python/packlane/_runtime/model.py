@@ -11,7 +11,8 @@ from .._text.conversation import Prompt, chat_prompt
 from .engine import Engine
 from .loading import check_tokens, load_parts, open_session, require_finite
 from .reply import Reply
-from .sampling import Sampling, core_sampling
+from .sampling import Sampling, core_sampling, is_repeatable
+from .speculation import Speculation, require_same_tokens
 
 if TYPE_CHECKING:
     import numpy as np
@@ -27,6 +28,8 @@ class Model:
         threads: int | None = None,
         device: str | None = None,
         chat_template: str | None = None,
+        speculation: Speculation | None = None,
+        draft: Bundle | None = None,
     ) -> None:
         manifest = bundle.manifest
         bundle.require_task("generate")
@@ -35,7 +38,11 @@ class Model:
         self.vocabulary_size = manifest.vocabulary
         self._slots = manifest.slots
         self._session = open_session(bundle, self._module)
-        self._engine = Engine(self._session)
+        asked = speculation or Speculation()
+        draft_session = draft and self._draft_session(draft, threads, device)
+        self._engine = Engine(
+            self._session, _core.Speculation(asked.source, draft_session, asked.min_draft, asked.max_draft)
+        )
         self._replies: weakref.WeakSet[Reply] = weakref.WeakSet()
         self._lock = threading.RLock()
 
@@ -83,6 +90,13 @@ class Model:
                 position += len(rows)
         return logits
 
+    def _draft_session(self, draft: Bundle, threads: int | None, device: str | None) -> _core.Session:
+        draft.require_task("generate")
+        module, tokenizer = load_parts(draft, threads, device)
+        shared = min(self.vocabulary_size, draft.manifest.vocabulary)
+        require_same_tokens(self._tokenizer.result(), tokenizer.result(), shared, draft.manifest.source_path)
+        return open_session(draft, module)
+
     def _prompt_tokens(self, text: str, *, parse_special: bool = True) -> list[int]:
         return self._tokenizer.result().encode_prompt(text, parse_special=parse_special)
 
@@ -128,6 +142,7 @@ class Model:
             token for token in (*settings.stop_tokens, *more_stop_tokens) if token < self.vocabulary_size
         ]
         request = _core.Request(prompt.tokens, core_sampling(sampling, settings.sampling), stops, max_tokens)
+        request.is_repeatable = is_repeatable(sampling, settings.sampling)
         request.stable_tokens = prompt.stable_tokens
         request.suppressed_tokens = [
             token for token in settings.suppressed_tokens if token < self.vocabulary_size

@@ -36,6 +36,16 @@ class Reply:
         return self._job.cached_tokens
 
     @property
+    def drafted_tokens(self) -> int:
+        """How many guesses speculation has run."""
+        return self._job.drafted_tokens
+
+    @property
+    def accepted_tokens(self) -> int:
+        """How many of those were right."""
+        return self._job.accepted_tokens
+
+    @property
     def prompt_seconds(self) -> float:
         """The time until the first token was picked."""
         return self._job.prompt_seconds

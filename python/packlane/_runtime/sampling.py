@@ -55,6 +55,12 @@ def core_sampling(sampling: Sampling, model_settings: Mapping[str, Any]) -> _cor
     return _core.SamplingOptions(**settings | {"seed": seed, "top_k": top_k})
 
 
+def is_repeatable(sampling: Sampling, model_settings: Mapping[str, Any]) -> bool:
+    """Whether the caller can expect the same reply each time."""
+    temperature = model_settings.get("temperature") if sampling.temperature is None else sampling.temperature
+    return sampling.seed not in (None, -1) or temperature == 0 or sampling.top_k == 1
+
+
 def stated_sampling(metadata: Fields) -> dict[str, float]:
     """The settings that a GGUF file recommends. One that cannot be used is left out, with a warning."""
     settings: dict[str, float] = {}

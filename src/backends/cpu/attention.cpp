@@ -1,6 +1,7 @@
 #include "ops/nn/attention.h"
 
 #include "backends/cpu/dispatch.h"
+#include "kernels/abi/amx.h"
 
 namespace packlane::cpu {
 namespace {
@@ -50,6 +51,11 @@ SsaValues emit_attention_step(ConversionContext& context, const Node& node,
       .slopes = read_if(attends, "slopes")};
   if (attends) {
     arguments.y = dispatch.write(node.outputs[0]);
+  }
+  if (attends && is_for_amx(context, sizes.batch.rows, call["span"])) {
+    const Address function = dispatch.scratch(sizeof(void*));
+    dispatch.call("amx", kernels::DescribeAmxProduct{function});
+    arguments.amx_product = function;
   }
   dispatch.call("attention", arguments);
   // Later rows see more keys, so a batch needs small shares to come out even.

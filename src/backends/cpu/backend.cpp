@@ -36,4 +36,17 @@ const Backend& cpu_backend() {
   return kBackend;
 }
 
+const Backend& amx_backend() {
+  static const Backend kBackend = [] {
+    constexpr double kBf16Tolerance = 0.02;
+    Backend backend = cpu_backend();
+    backend.has_prompt_core = true;
+    for (Kernel& kernel : backend.kernels) {
+      kernel.tolerance = std::max(kernel.tolerance, kBf16Tolerance);
+    }
+    return backend;
+  }();
+  return kBackend;
+}
+
 }  // namespace packlane

@@ -6,5 +6,7 @@
 namespace packlane {
 
 const Backend& cpu_backend();
+/// The same with the AMX core for prompts.
+const Backend& amx_backend();
 
 }  // namespace packlane

@@ -23,6 +23,12 @@ constexpr std::string_view kWorkerCountDefinition =
 
 }  // namespace
 
+bool is_for_amx(const ConversionContext& context, int64_t rows,
+                const std::optional<SsaValue>& span) {
+  return context.module().backend().has_prompt_core && rows > 1 && span &&
+         span->spec.shape != BatchShape{rows, BatchKind::kAnySlots}.span_spec().shape;
+}
+
 std::string Dispatch::define(std::string_view operation) {
   std::string value = text("%", values_++);
   body_ += text("        ", value, " = ", operation, "\n");
@@ -92,7 +98,12 @@ Address Dispatch::scratch(int64_t bytes) {
 }
 
 kernels::Tokens Dispatch::tokens(int64_t rows, const std::optional<SsaValue>& span) {
-  return {as_size(rows), read(span)};
+  if (!span) {
+    return {as_size(rows), nullptr};
+  }
+  // As an operand and not a constant, it lets batches of any size share their executables.
+  counts_.push_back(rows);
+  return {new_address(text("%count", counts_.size() - 1)).word_, read(span)};
 }
 
 kernels::Sequences Dispatch::sequences(const BatchShape& batch, const SsaValue& span) {
@@ -127,6 +138,9 @@ std::string Dispatch::executable(const std::string& name, int64_t groups_per_wor
                            mlir_string(link_kernel_object(context_, object, ".o")), "}>"));
   }
   std::vector<std::string> bindings;
+  for (size_t i = 0; i < counts_.size(); ++i) {
+    bindings.push_back(text("%count", i, ": index"));
+  }
   for (size_t i = 0; i < operands_.size() + new_results_; ++i) {
     const std::string binding =
         i < operands_.size() ? text("%in", i) : text("%out", i - operands_.size());
@@ -159,15 +173,22 @@ SsaValues Dispatch::emit(std::string_view stem, int64_t groups_per_worker,
   if (work) {
     context_.module().note_work(name, *work);
   }
+  std::vector<std::string> names;
   std::vector<std::string> operand_types;
+  for (const int64_t count : counts_) {
+    names.push_back(
+        context_.emit(text("arith.constant ", count, " : index"), {TensorSpec{}})[0].name);
+    operand_types.emplace_back("index");
+  }
   for (const SsaValue& operand : operands_) {
+    names.push_back(operand.name);
     operand_types.push_back(context_.type_of(operand.spec));
   }
   const SsaValue workers =
       context_.emit("util.global.load @packlane.workers : index", {TensorSpec{}})[0];
   return context_.emit(
-      text("flow.dispatch @", name, "::@", name, "[", workers.name, "](", mlir_operands(operands_),
-           ") : (", join(operand_types), ") -> (", join(result_types_), ")"),
+      text("flow.dispatch @", name, "::@", name, "[", workers.name, "](", join(names), ") : (",
+           join(operand_types), ") -> (", join(result_types_), ")"),
       results_);
 }
 

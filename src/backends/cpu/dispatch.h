@@ -26,6 +26,11 @@ inline size_t as_size(int64_t count) {
   return static_cast<size_t>(count);
 }
 
+/// Whether these rows go to the AMX core. Their role decides and not their number, so that a row's
+/// bits do not depend on what else runs: a span of one sequence marks a prompt.
+bool is_for_amx(const ConversionContext& context, int64_t rows,
+                const std::optional<SsaValue>& span);
+
 /// An address that is known only when the dispatch runs. It converts to a pointer that stands in
 /// for it in a kernel's arguments, and that must not be followed.
 class Address {
@@ -77,7 +82,7 @@ class Dispatch {
   /// The same for a kernel that each format has.
   template <class Arguments>
   void call(const FormatKernels& format, const Arguments& arguments) {
-    call_function(format.object, format.object + "_" + Arguments::kName, words_of(arguments));
+    call_function(format.object, format.prefix + Arguments::kName, words_of(arguments));
   }
 
   /// Writes the dispatch. Gives the results in the order of the calls to `write` and `update`. With
@@ -105,6 +110,8 @@ class Dispatch {
   std::string executable(const std::string& name, int64_t groups_per_worker);
 
   ConversionContext& context_;
+  /// The numbers that the dispatch takes before its tensors.
+  std::vector<int64_t> counts_;
   SsaValues operands_;
   TensorSpecs results_;
   /// For each result, its type, or the operand that it is tied to.

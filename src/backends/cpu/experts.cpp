@@ -142,7 +142,8 @@ class ExpertsLowering {
 
   [[nodiscard]] SsaValue emit_preparation(const Input& input, const FormatKernels& format) const {
     const size_t bytes =
-        kernels::prepared_choices_bytes(format.is_dense, choices_, experts_, input.columns);
+        kernels::prepared_choices_bytes(format.is_dense, choices_, experts_, input.columns) +
+        format.slack_bytes;
     Dispatch dispatch(context_);
     dispatch.call("experts",
                   kernels::PrepareExperts{.routes = routes_in(dispatch),
@@ -161,7 +162,8 @@ class ExpertsLowering {
     std::string prepared_for;
     for (const auto& [matrices, first_row, combine] : parts) {
       const TensorSpec& weight = matrices.weight.spec;
-      const FormatKernels format(weight);
+      const FormatKernels format(
+          weight, is_for_amx(context_, tokens_, call_.find("span")) && amx_takes(weight));
       const bool is_new_format = std::exchange(prepared_for, format.object) != format.object;
       if (routes_ && is_new_format) {
         activations = dispatch.read(emit_preparation(input, format));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/abi/amx.h"
 #include "kernels/abi/objects.h"
 #include "tensor/named_operands.h"
 #include "tensor/storage.h"
@@ -28,9 +29,16 @@ std::optional<std::string> kernel_object_for(const TensorSpec& matrix) {
   return is_built ? std::optional(name) : std::nullopt;
 }
 
-FormatKernels::FormatKernels(const TensorSpec& matrix)
-    : object(kernel_object_for(matrix).value()),
-      is_dense(matrix.stored_encoding().is_per_element()) {}
+FormatKernels::FormatKernels(const TensorSpec& matrix, bool on_amx)
+    : object(on_amx ? "amx" : kernel_object_for(matrix).value()),
+      prefix(kernel_object_for(matrix).value() + (on_amx ? "_amx_" : "_")),
+      is_dense(!on_amx && matrix.stored_encoding().is_per_element()),
+      slack_bytes(on_amx ? kernels::kAmxSlackBytes : 0) {}
+
+bool amx_takes(const TensorSpec& matrix) {
+  return !matrix.stored_encoding().is_per_element() ||
+         (kernel_object_for(matrix) == "bf16" && matrix.shape.back() % kernels::kGroupSize == 0);
+}
 
 std::optional<Obstacle> matrix_obstacle(const TensorSpecs& operands, const Attributes& attributes,
                                         std::initializer_list<std::string_view> roles) {

@@ -20,11 +20,18 @@ std::optional<std::string> kernel_object_for(const TensorSpec& matrix);
 
 /// The kernels of a matrix that they are known to take.
 struct FormatKernels {
-  explicit FormatKernels(const TensorSpec& matrix);
+  explicit FormatKernels(const TensorSpec& matrix, bool on_amx = false);
 
   std::string object;
+  /// Of the kernels' names.
+  std::string prefix;
   bool is_dense;
+  /// What a buffer of prepared activations needs beyond their own bytes.
+  size_t slack_bytes;
 };
+
+/// For a matrix that has kernels. F16 and F32 would lose bits in bf16.
+bool amx_takes(const TensorSpec& matrix);
 
 /// Why the kernels do not take the first of the operands with these roles, if there is a reason.
 std::optional<Obstacle> matrix_obstacle(const TensorSpecs& operands, const Attributes& attributes,

@@ -19,7 +19,9 @@ class LinearLowering {
         node_(node),
         linear_(LinearOperands<SsaValue>::parse(operands, node.attributes)),
         columns_(linear_.x.spec.shape.back()),
-        tokens_(element_count(linear_.x.spec.shape) / columns_) {}
+        tokens_(element_count(linear_.x.spec.shape) / columns_),
+        on_amx_(is_for_amx(context, tokens_, linear_.span) &&
+                std::ranges::all_of(linear_.weights, amx_takes, &SsaValue::spec)) {}
 
   SsaValues emit() {
     const SsaValues products = emit_products();
@@ -114,8 +116,8 @@ class LinearLowering {
   }
 
   SsaValue emit_preparation(const FormatKernels& format) {
-    const auto bytes =
-        static_cast<int64_t>(kernels::prepared_rows_bytes(format.is_dense, tokens_, columns_));
+    const auto bytes = static_cast<int64_t>(
+        kernels::prepared_rows_bytes(format.is_dense, tokens_, columns_) + format.slack_bytes);
     Dispatch dispatch(context_);
     dispatch.call(format,
                   kernels::PrepareRows{input_rows(dispatch), dispatch.write({{bytes}, DType::kI8}),
@@ -157,7 +159,7 @@ class LinearLowering {
       }
       const int64_t row_bytes = stored_byte_count({1, columns_}, weight.spec.stored_encoding());
       const auto residual = combine == kernels::Combine::kAdd ? linear_.residual : std::nullopt;
-      multiply(FormatKernels(weight.spec),
+      multiply(FormatKernels(weight.spec, on_amx_),
                {.weight = dispatch.read(weight) + part.first_row * row_bytes,
                 .columns = as_size(columns_),
                 .output = {.scale = dispatch.read(linear_.scales[part.weight]),
@@ -176,6 +178,7 @@ class LinearLowering {
   LinearOperands<SsaValue> linear_;
   int64_t columns_;
   int64_t tokens_;
+  bool on_amx_;
 };
 
 Kernel linear_kernel(const Op& op) {

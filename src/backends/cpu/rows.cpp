@@ -7,6 +7,7 @@
 #include "ops/nn/head_linear.h"
 #include "ops/nn/heads.h"
 #include "ops/nn/scale_rows.h"
+#include "tensor/builtin_ops.h"
 #include "tensor/storage.h"
 
 namespace packlane::cpu {
@@ -50,6 +51,21 @@ SsaValues emit_head_norm(ConversionContext& context, const Node& node, const Ssa
                             .rows = as_size(element_count(node.outputs[0].shape) / weight.back()),
                             .norms = as_size(element_count(weight) / weight.back()),
                             .y = dispatch.write(node.outputs[0])});
+  return dispatch.emit("norm", groups_for(node.outputs[0]));
+}
+
+SsaValues emit_norm(ConversionContext& context, const Node& node, const SsaValues& operands) {
+  const NamedOperands<SsaValue> call(operands, node.attributes);
+  const Shape& x = call["x"].spec.shape;
+  Dispatch dispatch(context);
+  dispatch.call("post_norm",
+                kernels::PostNorm{
+                    .input = {dispatch.read(call["x"]), dispatch.read(call["weight"]),
+                              dispatch.read(call.find("bias")), node.attributes.number("epsilon"),
+                              as_size(x.back())},
+                    .y = dispatch.write(node.outputs[0]),
+                    .tokens = dispatch.tokens(element_count(x) / x.back(),
+                                              x.size() == 2 ? call.find("span") : std::nullopt)});
   return dispatch.emit("norm", groups_for(node.outputs[0]));
 }
 
@@ -119,6 +135,8 @@ std::optional<Obstacle> head_linear_obstacle(const TensorSpecs& operands,
 std::vector<Kernel> rows_kernels() {
   return {{&kSplitOp, emit_split, unless_floats},
           {&kHeadNormOp, emit_head_norm, unless_floats},
+          {&kRmsNormOp, emit_norm, unless_floats},
+          {&kLayerNormOp, emit_norm, unless_floats},
           {&kScaleRowsOp, emit_scale_rows},
           {.op = &kHeadLinearOp,
            .emit = emit_head_linear,

@@ -9,6 +9,8 @@
 #endif
 
 #include "backends/builtin_targets.h"
+#include "backends/cpu/amx_check.h"
+#include "backends/cpu/backend.h"
 #include "backends/cpu/formats.h"
 #include "backends/cpu/host.h"
 #include "backends/portable.h"
@@ -32,16 +34,20 @@ struct Cpu {
   bool needs_kernels = false;
   std::string_view features = {};
   std::string_view abi = {};
+  bool has_amx = false;
 };
 
 constexpr auto kCpus = std::to_array<Cpu>({
     {"generic", "", "generic"},
     {"x86-64", kX86Triple, "x86-64"},
     {"x86-64-v2", kX86Triple, "x86-64-v2"},
+    // It stands before the target that it is slower than, so that `host` is never it.
+    {"x86-64-v3-amx-emulated", kX86Triple, "x86-64-v3", "avx2", true, "", "", true},
     {"x86-64-v3", kX86Triple, "x86-64-v3", "avx2"},
     {"x86-64-v4", kX86Triple, "x86-64-v4", "avx2"},
     {"x86-64-v3-vnni", kX86Triple, "x86-64-v3", "avx_vnni", true},
     {"x86-64-v4-vnni", kX86Triple, "x86-64-v4", "avx512_vnni", true},
+    {"x86-64-v4-amx", kX86Triple, "x86-64-v4", "avx512_vnni", true, "", "", true},
     {"aarch64", kArmTriple, "generic"},
     {"aarch64-dotprod", kArmTriple, "generic", "neon_dotprod", true, "+dotprod"},
     {"aarch64-i8mm", kArmTriple, "generic", "neon_i8mm", true, "+dotprod,+i8mm"},
@@ -73,10 +79,12 @@ std::vector<std::pair<std::string_view, bool>> host_levels() {
       __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vbmi");
   return {{"x86-64", true},
           {"x86-64-v2", has_v2},
+          {"x86-64-v3-amx-emulated", has_v3},
           {"x86-64-v3", has_v3},
           {"x86-64-v4", has_v4},
           {"x86-64-v3-vnni", has_v3 && has_vnni},
-          {"x86-64-v4-vnni", has_v4 && has_wide_vnni}};
+          {"x86-64-v4-vnni", has_v4 && has_wide_vnni},
+          {"x86-64-v4-amx", has_v4 && has_wide_vnni && has_working_amx()}};
 #elif defined(__aarch64__) && defined(__linux__)
   const bool has_dotprod = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
   const bool has_i8mm = (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
@@ -121,6 +129,7 @@ Target cpu_target(const Cpu& cpu) {
     target.feed_order = tuned_feed_order();
     target.tuned_kernels = true;
     target.instruction_set = cpu.instruction_set;
+    target.backend = cpu.has_amx ? &amx_backend() : nullptr;
   }
   return target;
 }

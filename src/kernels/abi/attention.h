@@ -67,6 +67,8 @@ struct Attention {
   /// Null, or one for each head.
   const float* sinks;
   const float* slopes;
+  /// Null, or what DescribeAmxProduct wrote.
+  const void* amx_product;
 };
 
 /// `places` is {source, destination, count}. A slot of the state is made of `parts` of

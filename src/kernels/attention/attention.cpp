@@ -188,7 +188,8 @@ __attribute__((noinline)) void attend_rows(const Problem& problem, const HeadSha
     return (problem.first_row + row / head_count) * problem.heads + heads.first + row % head_count;
   };
   const float scale = static_cast<float>(problem.scale) * kLog2OfE;
-  QueryRows rows(shape, keys.is_quantized(), static_cast<float>(problem.soft_cap));
+  auto* amx = problem.amx_product != nullptr ? load<AmxProduct*>(problem.amx_product) : nullptr;
+  QueryRows rows(shape, keys.is_quantized(), static_cast<float>(problem.soft_cap), amx);
   for (size_t row = range.first; row < range.last; ++row) {
     const size_t head = heads.first + row % head_count;
     const RowBias bias = {.sink = problem.sinks != nullptr ? problem.sinks + head : nullptr,
@@ -203,7 +204,8 @@ __attribute__((noinline)) void attend_rows(const Problem& problem, const HeadSha
     keys.to_cache_axes(query);
   }
 
-  visit_blocks(problem, rows, range.last - range.first <= QueryRows::kFewRows, keys, values, shape);
+  const bool are_few = amx == nullptr && range.last - range.first <= QueryRows::kFewRows;
+  visit_blocks(problem, rows, are_few, keys, values, shape);
 
   for (size_t row = range.first; row < range.last; ++row) {
     float result[kMaxHeadSize];

@@ -127,6 +127,9 @@ struct BlockProduct {
   }
 };
 
+/// Does what BlockProduct::run does, for any number of rows.
+using AmxProduct = void(const BlockProduct& product, const FloatBlock& block, size_t rows);
+
 /// What is added to a row's scores, as HeadBiases in ops/nn/attention.h says.
 struct RowBias {
   const float* sink;
@@ -141,8 +144,9 @@ class QueryRows {
   /// So few rows can take any kind of block. More take only a FloatBlock.
   static constexpr size_t kFewRows = 4;
 
-  QueryRows(const HeadShape& shape, bool has_anchors, float soft_cap)
-      : shape_(shape), has_anchors_(has_anchors), soft_cap_(soft_cap * kLog2OfE) {}
+  /// With `amx`, it takes only a FloatBlock.
+  QueryRows(const HeadShape& shape, bool has_anchors, float soft_cap, AmxProduct* amx)
+      : amx_(amx), shape_(shape), has_anchors_(has_anchors), soft_cap_(soft_cap * kLog2OfE) {}
 
   /// Adds a row that sees these keys. They start and end no earlier than those of the row before.
   /// Gives the place for its query, scaled so that scores are logarithms to base 2.
@@ -174,7 +178,7 @@ class QueryRows {
                                     nullptr,
                                     shape_.key_size,
                                     width};
-      product.run(keys, rows);
+      multiply(product, keys, rows);
       for (size_t i = row; i < row + rows; ++i) {
         if (has_anchors_) {
           add_anchor_score(i, first_key, width);
@@ -197,7 +201,7 @@ class QueryRows {
       const BlockProduct product = {
           weights_[row], kMaxBlockKeys, totals_ + row * shape_.padded_size,  shape_.padded_size,
           kept_ + row,   seen,          HeadShape::padded(shape_.value_size)};
-      product.run(values, rows);
+      multiply(product, values, rows);
     });
   }
 
@@ -209,12 +213,24 @@ class QueryRows {
   }
 
  private:
+  template <class Block>
+  PACKLANE_INLINE void multiply(const BlockProduct& product, Block& block, size_t rows) const {
+    if constexpr (std::is_same_v<Block, FloatBlock>) {
+      if (amx_ != nullptr) {
+        amx_(product, block, rows);
+        return;
+      }
+    }
+    product.run(block, rows);
+  }
+
   /// Visits rows in groups that a BlockProduct takes, with how many keys of the block they see.
   template <class Visit>
   PACKLANE_INLINE void for_each_group(size_t first_key, const Visit& visit) {
     for (size_t row = 0; row < count_;) {
-      const size_t rows =
-          count_ - row >= kRegisterRows ? kRegisterRows : smaller(count_ - row, kFewRows);
+      const size_t left = count_ - row;
+      const size_t at_once = left >= kRegisterRows ? kRegisterRows : smaller(left, kFewRows);
+      const size_t rows = amx_ != nullptr ? left : at_once;
       if (const size_t visible = visible_[row + rows - 1].last; visible > first_key) {
         visit(row, rows, smaller(visible - first_key, shape_.block_keys));
       }
@@ -296,6 +312,7 @@ class QueryRows {
   float anchor_scores_[kMaxQueryRows];
   Range visible_[kMaxQueryRows];
   RowBias biases_[kMaxQueryRows];
+  AmxProduct* amx_;
   HeadShape shape_;
   bool has_anchors_;
   /// In the units of the scores, or 0.

@@ -112,7 +112,8 @@ void prepare_quad(const PrepareExperts& call, const ExpertRun& run, size_t quad)
   }
   // The rest of a last quad repeats the last token, so that the matmul reads no stray bytes.
   for (size_t place = quad * kQuadTokens; place < (quad + 1) * kQuadTokens; ++place) {
-    format.prepare_token(row(smaller(place, run.tokens - 1)), columns, activations, place);
+    format.prepare_token(row(smaller(place, run.tokens - 1)), columns, activations, place,
+                         run.tokens);
   }
 }
 

@@ -16,6 +16,7 @@ PACKLANE_INLINE Floats scattered_scale(TileBlock block) {
 struct Format {
   static constexpr size_t kBlockElements = 256;
   static constexpr size_t kBlockBytes = 56;
+  static constexpr bool kPrefersLoop = true;
   using Group = CodeGroup<18, 9, 2>;
 
   PACKLANE_INLINE static Group unpack(TileBlock block, size_t index) {

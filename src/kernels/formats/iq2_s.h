@@ -7,6 +7,7 @@ namespace packlane::kernels::iq2_s {
 struct Format {
   static constexpr size_t kBlockElements = 256;
   static constexpr size_t kBlockBytes = 82;
+  static constexpr bool kPrefersLoop = true;
   using Group = CodeGroup<86, 43, 2>;
 
   PACKLANE_INLINE static Group unpack(TileBlock block, size_t index) {

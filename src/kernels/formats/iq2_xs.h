@@ -15,6 +15,7 @@ PACKLANE_INLINE Words code_bytes(TileBlock block, size_t index, size_t byte) {
 struct Format {
   static constexpr size_t kBlockElements = 256;
   static constexpr size_t kBlockBytes = 74;
+  static constexpr bool kPrefersLoop = true;
   using Group = CodeGroup<86, 43, 2>;
 
   PACKLANE_INLINE static Group unpack(TileBlock block, size_t index) {

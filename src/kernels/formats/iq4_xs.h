@@ -7,6 +7,7 @@ namespace packlane::kernels::iq4_xs {
 struct Format {
   static constexpr size_t kBlockElements = 256;
   static constexpr size_t kBlockBytes = 136;
+  static constexpr bool kPrefersLoop = true;
   using Group = CodeGroup<241, 128>;
 
   template <class Block>

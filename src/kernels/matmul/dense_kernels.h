@@ -22,7 +22,8 @@ class DenseKernels {
     }
   }
 
-  static void prepare_token(const InputRow& row, size_t columns, void* activations, size_t token) {
+  static void prepare_token(const InputRow& row, size_t columns, void* activations, size_t token,
+                            size_t /*tokens*/) {
     prepare_row(row, columns, static_cast<float*>(activations) + token * columns);
   }
 

@@ -13,7 +13,7 @@ template <class Format>
   requires requires { typename Format::Element; }
 struct KernelsOf<Format> : DenseKernels<Format> {};
 
-template <class Format>
+template <class Kernels>
 void prepare_rows(const PrepareRows& call, size_t group, size_t groups) {
   const size_t count = valid_rows(call.tokens);
   const size_t columns = call.input.columns;
@@ -22,7 +22,7 @@ void prepare_rows(const PrepareRows& call, size_t group, size_t groups) {
   for (size_t token = tokens.first; token < tokens.last; ++token) {
     // The rest of a last quad repeats the last token, so that the matmul reads no stray bytes.
     const InputRow row(call.input, smaller(token, count - 1) * columns);
-    KernelsOf<Format>::prepare_token(row, columns, call.activations, token);
+    Kernels::prepare_token(row, columns, call.activations, token, count);
   }
 }
 

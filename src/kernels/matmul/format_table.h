@@ -15,7 +15,8 @@ struct FormatTable {
   }
 
   void (*prepare_row)(const InputRow& row, size_t columns, void* activations);
-  void (*prepare_token)(const InputRow& row, size_t columns, void* activations, size_t token);
+  void (*prepare_token)(const InputRow& row, size_t columns, void* activations, size_t token,
+                        size_t tokens);
   void (*matvec)(const uint8_t* weight, const void* activations, size_t columns,
                  const Output& output, Range rows);
   void (*multiply_panel)(const uint8_t* weight, const void* activations, size_t columns,

@@ -7,6 +7,8 @@
 #ifdef __AVX512F__
 #include "kernels/matmul/packed_quad.h"
 #include "kernels/matmul/paired_matvec.h"
+#elif defined(__AVX2__)
+#include "kernels/matmul/packed_few.h"
 #endif
 
 namespace packlane::kernels {
@@ -24,7 +26,8 @@ struct PackedKernels {
     quantize_row<Group>(row, columns, static_cast<ByteActivations*>(activations), 1);
   }
 
-  static void prepare_token(const InputRow& row, size_t columns, void* activations, size_t token) {
+  static void prepare_token(const InputRow& row, size_t columns, void* activations, size_t token,
+                            size_t /*tokens*/) {
     const size_t quad_start = token / kQuadTokens * kQuadTokens * (columns / kGroupSize);
     auto* first = static_cast<BatchActivations*>(activations) + quad_start + token % kQuadTokens;
     quantize_row<Group>(row, columns, first, kQuadTokens);
@@ -51,6 +54,18 @@ struct PackedKernels {
     if (tokens.last - tokens.first <= PackedQuad<Format>::kMaxTokens) {
       PackedQuad<Format>::run(tiled, x, tokens, output, row);
       return;
+    }
+#elif defined(__AVX2__)
+    if (tokens.last - tokens.first <= 2) {
+      multiply_few<Format, 2>(tiled, x, tokens, output, row);
+      return;
+    }
+    // Larger blocks take longer to unpack, and then leave too few registers for four tokens.
+    if constexpr (Weight::kBlockGroups == 1) {
+      if (tokens.last - tokens.first <= kQuadTokens) {
+        multiply_few<Format, kQuadTokens>(tiled, x, tokens, output, row);
+        return;
+      }
     }
 #endif
     PackedMatmul<Format>::run(tiled, x, tokens, output, row);

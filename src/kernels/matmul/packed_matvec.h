@@ -35,14 +35,19 @@ PACKLANE_INLINE void fetch_lines(const uint8_t* bytes, Range lines) {
 
 /// Fetches the lines ahead of one group's part of a block. The ways are the fastest measured on
 /// Zen 4 for AVX-512, and on Zen 3 for narrower vectors.
-template <class Weight>
+template <class Format>
 PACKLANE_INLINE void fetch_ahead_of(const uint8_t* block, size_t group) {
+  using Weight = TiledWeight<Format>;
   constexpr size_t kBlockLines = divide_up(Weight::kTileBlockBytes, kCacheLine);
   constexpr size_t kLongBlockLines = 24;
   const Range lines = share(kBlockLines, 1, group, Weight::kBlockGroups);
   if constexpr (kWideLanes > kLanes) {
     fetch_lines<kIntoL2>(block + kFarBytes, lines);
     fetch_lines<kIntoL1>(block + kNearBytes, lines);
+  } else if constexpr (kLoopsOverGroups<Format>) {
+    constexpr size_t kGroupBytes = Weight::kTileBlockBytes / Weight::kBlockGroups;
+    fetch_lines<kIntoL1>(block + group * kGroupBytes + 3 * kNearBytes / 2,
+                         {0, divide_up(kGroupBytes, kCacheLine)});
   } else if constexpr (kBlockLines < kLongBlockLines) {
     fetch_lines<kIntoL1>(block + kNearBytes, lines);
   } else if (group == 0) {
@@ -92,13 +97,12 @@ __attribute__((flatten)) void packed_matvec(const TiledWeight<Format>& weight,
     Stream current = {weight.tile(halves.low_tile + pair), activations, {}};
     Stream waiting = {weight.tile(halves.high_tile + pair), activations, {}};
     for (const ByteActivations* end = activations + weight.groups; current.x != end;) {
-      PACKLANE_UNROLL
-      for (size_t group = 0; group < Weight::kBlockGroups; ++group) {
-        fetch_ahead_of<Weight>(current.block, group);
+      for_each_group<Format>([&](size_t group) __attribute__((always_inline)) {
+        fetch_ahead_of<Format>(current.block, group);
         add_group<Group, Form, 1, 1>(FreshGroup<Group, Form>{weight.unpack(current.block, group)},
                                      current.x++, current.totals);
         keep_in_register(current.totals[0]);
-      }
+      });
       const Stream advanced = {
           current.block + Weight::kTileBlockBytes, current.x, {current.totals[0]}};
       current = waiting;

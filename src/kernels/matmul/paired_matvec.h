@@ -20,8 +20,8 @@ void paired_matvec(const TiledWeight<Format>& weight, const ByteActivations* act
          low += Weight::kTileBlockBytes, high += Weight::kTileBlockBytes) {
       PACKLANE_UNROLL
       for (size_t group = 0; group < Weight::kBlockGroups; ++group) {
-        fetch_ahead_of<Weight>(low, group);
-        fetch_ahead_of<Weight>(high, group);
+        fetch_ahead_of<Format>(low, group);
+        fetch_ahead_of<Format>(high, group);
         add_pair(weight, low, high, group, x++, totals);
         keep_in_register(totals[0]);
       }

@@ -1,4 +1,4 @@
-// The RMS norm after a product. It needs whole rows, which no workgroup of the product has.
+// A norm by itself, or after a product. It needs whole rows, which no workgroup of the product has.
 #include "kernels/input_row.h"
 
 namespace packlane::kernels {

@@ -3,9 +3,10 @@
 //   kBlockElements, kBlockBytes
 //   Group                              a CodeGroup or an OffsetGroup
 //   Group unpack(TileBlock, size_t)    the group of 32 elements with that index in the block
+//   kPrefersLoop, if it does           see kLoopsOverGroups
 //
-// An `unpack` that is a template over its block serves the pairs of kernels/matmul/tile_pair.h as well,
-// which takes half the instructions on AVX-512.
+// An `unpack` that is a template over its block serves the pairs of kernels/matmul/tile_pair.h as
+// well, which takes half the instructions on AVX-512.
 #pragma once
 
 #include "kernels/simd/simd.h"
@@ -84,6 +85,32 @@ template <int kLargestCode, size_t kPartCount = 1>
 struct OffsetGroup : CodeGroup<kLargestCode, 0, kPartCount> {
   static constexpr bool kHasOffset = true;
 };
+
+/// Whether a format's groups are faster in a loop than unrolled. Unrolled, GCC keeps the words that
+/// groups share, and with the 16 registers of AVX2 it spills them.
+template <class Format>
+inline constexpr bool kLoopsOverGroups =
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    requires { Format::kPrefersLoop; };
+#else
+    false;
+#endif
+
+/// Calls `visit` with the index of each group of a block.
+template <class Format, class Visit>
+PACKLANE_INLINE void for_each_group(const Visit& visit) {
+  constexpr size_t kGroups = Format::kBlockElements / kGroupSize;
+  if constexpr (kLoopsOverGroups<Format>) {
+    _Pragma("GCC unroll 1") for (size_t group = 0; group < kGroups; ++group) {
+      visit(group);
+    }
+  } else {
+    PACKLANE_UNROLL
+    for (size_t group = 0; group < kGroups; ++group) {
+      visit(group);
+    }
+  }
+}
 
 /// A weight in the kernel-feed order.
 template <class Format>

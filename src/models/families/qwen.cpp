@@ -33,6 +33,9 @@ Description read_delta_net_model(Keys& keys, bool tiles_key_heads) {
   const std::vector<double> flags =
       keys.per_layer("attention.recurrent_layers", model.layers.size());
   const size_t period = keys.count("full_attention_interval", kMaxLayers, 4);
+  if (model.prediction_layers > 0) {
+    model.prediction_layer = model.layers.back();
+  }
   for (size_t layer = 0; layer < model.layers.size(); ++layer) {
     if (flags.empty() ? (layer + 1) % period != 0 : flags[layer] != 0) {
       model.layers[layer].mixer = delta_net;

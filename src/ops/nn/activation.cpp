@@ -37,13 +37,14 @@ struct ActivationEntry {
 };
 
 /// In the order of the enum.
-const std::array<ActivationEntry, 7> kActivations = {{
+const std::array<ActivationEntry, 8> kActivations = {{
     {"silu", activation_op("silu", [](const Tensor& x) { return x * sigmoid(x); })},
     {"gelu", activation_op("gelu_tanh", [](const Tensor& x) { return approximate_gelu(x); })},
     {"gelu_erf", activation_op("gelu_erf", [](const Tensor& x) { return gelu(x); })},
     {"relu", activation_op("relu", [](const Tensor& x) { return relu(x); })},
     {"relu_squared", activation_op("relu_squared", [](const Tensor& x) { return relu(x) * x; })},
     {"sigmoid", activation_op("sigmoid", [](const Tensor& x) { return sigmoid(x); })},
+    {"tanh", activation_op("tanh_activation", [](const Tensor& x) { return tanh(x); })},
     {"clamped_swiglu", {.name = "clamped_swiglu"}},
 }};
 

@@ -14,6 +14,7 @@ enum class Activation : size_t {
   kRelu,
   kReluSquared,
   kSigmoid,
+  kTanh,
   /// Only for a gate, as in gpt-oss: g * sigmoid(slope * g) * (u + 1), where g is the gate cut at
   /// the limit, and u the other factor cut at plus and minus the limit.
   kClampedSwiglu,

@@ -6,14 +6,17 @@
 #include "ops/nn/activation.h"
 #include "tensor/arrays.h"
 #include "tensor/builtin_ops.h"
+#include "tensor/named_operands.h"
 
 namespace packlane {
 namespace {
 
-/// The first operand is f32, and any others are f32 vectors as long as its last axis.
-TensorSpecs infer_along_rows(const TensorSpecs& operands, const Attributes& /*attributes*/) {
+/// The first operand is f32, and any others but a span are f32 vectors as long as its last axis.
+TensorSpecs infer_along_rows(const TensorSpecs& operands, const Attributes& attributes) {
   const Shape& shape = operands[0].shape;
-  for (const TensorSpec& operand : operands) {
+  const bool has_span = has_role(attributes, operands.size() - 1, {"span"});
+  for (const TensorSpec& operand :
+       std::span(operands).first(operands.size() - (has_span ? 1 : 0))) {
     require_dtype(operand, {DType::kF32});
     if (&operand != operands.data() && (shape.empty() || operand.shape != Shape{shape.back()})) {
       fail("a weight of shape ", operand.shape, " does not match the last axis of ", shape);
@@ -40,6 +43,7 @@ const Op kRmsNormOp = {
           return Tensors{normalised(operands[0], attributes) * operands[1]};
         },
     .is_row_wise = rows_of_first,
+    .skips_padding = true,
 };
 
 const Op kLayerNormOp = {
@@ -51,6 +55,7 @@ const Op kLayerNormOp = {
           return Tensors{normalised(centred, attributes) * operands[1] + operands[2]};
         },
     .is_row_wise = rows_of_first,
+    .skips_padding = true,
 };
 
 Tensor relu(const Tensor& x) {
@@ -84,12 +89,13 @@ Tensor log_softmax(const Tensor& x, int64_t axis) {
 }
 
 Tensor rms_norm(const Tensor& x, const Tensor& weight, double epsilon) {
-  return apply_single(kRmsNormOp, {x, cast(weight, DType::kF32)}, {{"epsilon", epsilon}});
+  return apply_single(kRmsNormOp, {x, cast(weight, DType::kF32)},
+                      {{"epsilon", epsilon}, {"operands", "x,weight"}});
 }
 
 Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon) {
   return apply_single(kLayerNormOp, {x, cast(weight, DType::kF32), cast(bias, DType::kF32)},
-                      {{"epsilon", epsilon}});
+                      {{"epsilon", epsilon}, {"operands", "x,weight,bias"}});
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias) {

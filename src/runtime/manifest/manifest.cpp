@@ -49,6 +49,15 @@ void check_decoder(const Manifest& manifest) {
     check("decode_slots", 2 + 2 * slots, "ii", "f");
     check("copy_slot", 3, "i", "");
   }
+  const bool drafts = manifest.find_entry_point("draft") != nullptr;
+  if (drafts || manifest.find_entry_point("decode_rows") != nullptr) {
+    const TensorSpecs& inputs = manifest.entry_point("decode_rows").inputs;
+    const int64_t rows = inputs.empty() ? 0 : element_count(inputs[0].shape);
+    check("decode_rows", 2 + 2 * rows, "ii", drafts ? "ff" : "f");
+  }
+  if (drafts) {
+    check("draft", slots > 1 ? 3 : 2, "ifi", "ff");
+  }
 }
 
 }  // namespace

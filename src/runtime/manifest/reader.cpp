@@ -136,6 +136,7 @@ Manifest shared_keys_in(const JsonField& root) {
 
 void read_format_2_keys(const JsonField& root, Manifest& manifest) {
   manifest.trained_context = root["trained_context"].integer(1, INT32_MAX);
+  manifest.has_prompt_core = root["has_prompt_core"].json() == true;
   for (const auto& [name, state] : root["states"].members()) {
     manifest.states.push_back(state_in(name, state));
   }

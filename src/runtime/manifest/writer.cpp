@@ -34,6 +34,7 @@ Json json_of(const Manifest& manifest) {
       {"target", manifest.target},
       {"kernels", manifest.kernels},
       {"context", manifest.context},
+      {"has_prompt_core", manifest.has_prompt_core},
       {"trained_context", manifest.trained_context},
       {"options", table_of(manifest.options)},
       {"iree", {{"version", manifest.iree_version}, {"flags", manifest.iree_flags}}},
