@@ -22,8 +22,10 @@ set(flags_neon_i8mm -march=armv8.2-a+dotprod+i8mm ${flags_arm})
 set(instruction_sets "")
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set(instruction_sets avx2 avx_vnni avx512_vnni)
+  set(intrinsics_header immintrin.h)
 elseif(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
   set(instruction_sets neon_dotprod neon_i8mm)
+  set(intrinsics_header arm_neon.h)
 endif()
 set(PACKLANE_INSTRUCTION_SETS "${instruction_sets}" CACHE STRING "The kernels to build")
 
@@ -52,14 +54,23 @@ endif()
 
 foreach(instruction_set IN LISTS PACKLANE_INSTRUCTION_SETS)
   file(MAKE_DIRECTORY ${PACKLANE_GENERATED}/${instruction_set})
+  set(compile ${CMAKE_CXX_COMPILER} ${PACKLANE_KERNEL_FLAGS} ${flags_${instruction_set}})
+  # Reading the header of the intrinsics would take half the time of each object.
+  set(intrinsics ${PACKLANE_GENERATED}/${instruction_set}/intrinsics.h)
+  file(CONFIGURE OUTPUT ${intrinsics} CONTENT "#include <${intrinsics_header}>\n")
+  add_custom_command(
+    OUTPUT ${intrinsics}.gch
+    COMMAND ${compile} -x c++-header ${intrinsics} -o ${intrinsics}.gch
+    DEPENDS ${intrinsics} ${CMAKE_CXX_COMPILER}
+    VERBATIM)
   foreach(source IN LISTS PACKLANE_KERNEL_SOURCES PACKLANE_KERNEL_SOURCES_${instruction_set})
     cmake_path(GET source STEM name)
     set(object ${PACKLANE_GENERATED}/${instruction_set}/${name}.o)
     add_custom_command(
       OUTPUT ${object}
-      COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${CMAKE_CXX_COMPILER} ${PACKLANE_KERNEL_FLAGS}
-              ${flags_${instruction_set}} -MD -MF ${object}.d -c ${source} -o ${object}
-      DEPENDS ${source}
+      COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${compile} -include ${intrinsics}
+              -MD -MF ${object}.d -c ${source} -o ${object}
+      DEPENDS ${source} ${intrinsics}.gch
       DEPFILE ${object}.d
       COMMENT "Building ${instruction_set} kernels: ${name}"
       VERBATIM)

@@ -166,7 +166,9 @@ def add_keys(writer: gguf.GGUFWriter, keys: Mapping[str, KeyValue]) -> None:
     """With the types that llama.cpp's converter gives them."""
     for name, value in keys.items():
         kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
-        writer.add_key_value(name if name.startswith("tokenizer.") else f"{writer.arch}.{name}", value, kind)
+        writer.add_key_value(
+            name if name.startswith(("tokenizer.", "general.")) else f"{writer.arch}.{name}", value, kind
+        )
 
 
 def _add_metadata(writer: gguf.GGUFWriter, model: GeneratedModel | ListedModel) -> None:

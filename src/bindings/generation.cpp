@@ -32,6 +32,12 @@ NumpyArray to_numpy(const Tensor& tensor) {
       tensor.data().bytes().view.data(), shape.size(), shape.data(), owner, nullptr, type->second};
 }
 
+std::vector<NumpyArray> to_arrays(const Tensors& tensors) {
+  std::vector<NumpyArray> arrays;
+  std::ranges::transform(tensors, std::back_inserter(arrays), to_numpy);
+  return arrays;
+}
+
 Tensor from_numpy(const AnyArray& array) {
   const auto* type =
       std::ranges::find(kElementTypes, array.dtype(), [](const auto& pair) { return pair.second; });
@@ -50,8 +56,7 @@ class PythonModule final : public Module {
   explicit PythonModule(nb::object runtime) : runtime_(std::move(runtime)) {}
 
   Tensors call(std::string_view name, const Tensors& inputs) override {
-    std::vector<NumpyArray> arrays;
-    std::ranges::transform(inputs, std::back_inserter(arrays), to_numpy);
+    const std::vector<NumpyArray> arrays = to_arrays(inputs);
     Tensors results;
     std::ranges::transform(nb::cast<std::vector<AnyArray>>(runtime_.attr("call")(name, arrays)),
                            std::back_inserter(results), from_numpy);
@@ -90,7 +95,11 @@ void bind_session(nb::module_& module) {
       .def("keep_prefix", &SequenceMemory::keep_prefix)
       .def("copy", &SequenceMemory::copy)
       .def("mark", &SequenceMemory::mark);
-  nb::class_<Session::Prefilled>(module, "Prefilled").def_ro("count", &Session::Prefilled::count);
+  nb::class_<Session::Prefilled>(module, "Prefilled")
+      .def_ro("count", &Session::Prefilled::count)
+      .def_prop_ro(
+          "logits", [](const Session::Prefilled& self) { return to_numpy(self.logits); },
+          nb::rv_policy::automatic);
   nb::class_<Session>(module, "Session")
       .def(nb::init<Manifest, Module&>(), nb::keep_alive<1, 3>())
       .def_prop_ro("memory", &Session::memory)
@@ -111,10 +120,9 @@ void bind_session(nb::module_& module) {
              }
              return to_numpy(self.decode(rows).logits);
            })
-      .def("embed", [](Session& self, const Ids& tokens) {
-        std::vector<NumpyArray> arrays;
-        std::ranges::transform(self.embed(tokens), std::back_inserter(arrays), to_numpy);
-        return arrays;
+      .def("embed", [](Session& self, const Ids& tokens) { return to_arrays(self.embed(tokens)); })
+      .def("embed_some", [](Session& self, const std::vector<Ids>& texts) {
+        return to_arrays(self.embed_some(texts));
       });
 }
 

@@ -13,13 +13,21 @@ namespace {
 constexpr int64_t kHeadRows = 64;
 /// The rows that `decode_rows` has for drafts, beyond one for each slot.
 constexpr int64_t kDraftRows = 15;
+/// `embed_texts` takes up to this many texts, of up to this many tokens each, in this many rows.
+constexpr int64_t kShortTexts = 16;
+constexpr int64_t kShortTextTokens = 64;
+constexpr int64_t kShortTextRows = 256;
 
 /// The trace of one entry point, with the model's states.
 class EntryTrace {
  public:
-  EntryTrace(const std::string& name, const std::vector<StateSpec>& specs) : trace_(name) {
+  /// `prefix` sets these states apart from others of the same names in the module.
+  EntryTrace(const std::string& name, const std::vector<StateSpec>& specs,
+             const std::string& prefix = "")
+      : trace_(name) {
     for (const StateSpec& state : specs) {
-      states.emplace(state.name, StateValue{trace_.state(state.name, state.spec), state.kind});
+      states.emplace(state.name,
+                     StateValue{trace_.state(prefix + state.name, state.spec), state.kind});
     }
     initial_ = states;
   }
@@ -61,6 +69,11 @@ Tensor pooled(const Tensor& x, const Batch& batch) {
   return concat({mean, first, last}, 0);
 }
 
+Tensors with_unit_vectors(const Tensor& vectors) {
+  const Tensor length = sqrt(reduce_sum(vectors * vectors, {1}, true));
+  return {vectors, vectors / maximum(length, 1e-30)};
+}
+
 /// A reranker's scores, or an embedding under each pooling and the same at length 1.
 Tensors results_for_a_text(const Model& model, const Tensors& hidden, models::Pass& pass) {
   const Tensor all = pooled(model.finish(hidden, pass), pass.batch);
@@ -69,9 +82,30 @@ Tensors results_for_a_text(const Model& model, const Tensors& hidden, models::Pa
     const int64_t row = std::ranges::find(kPoolings, model.pooling) - kPoolings.begin();
     return {model.pooled_head(slice(all, 0, row, row + 1), pass)};
   }
-  const Tensor vectors = model.pooled_head(all, pass);
-  const Tensor length = sqrt(reduce_sum(vectors * vectors, {1}, true));
-  return {vectors, vectors / maximum(length, 1e-30)};
+  return with_unit_vectors(model.pooled_head(all, pass));
+}
+
+/// Each text has a slot of a small cache, and is pooled in the same way wherever its rows lie. So
+/// its vectors do not depend on the texts beside it.
+Graph trace_short_texts(const ModelProgram& program) {
+  const Model& model = program.model();
+  const int64_t longest = std::min(kShortTextTokens, program.context());
+  EntryTrace trace("embed_texts", allocate_states(model.states, {longest, longest, kShortTexts}),
+                   "texts.");
+  const Tensor tokens = trace.input("tokens", {kShortTextRows});
+  // For each text, its rows and then -1.
+  const Tensor rows = trace.input("rows", {kShortTexts, longest});
+  const BatchShape shape = {kShortTextRows, BatchKind::kAnySlots, kShortTexts};
+  models::Pass pass = {trace.batch(shape), trace.states, program.context()};
+  const Tensor x = model.finish(model.hidden(tokens, pass), pass);
+
+  const Tensor is_valid = unsqueeze(greater_equal(rows, 0), 2);
+  const Tensor counts = maximum(reduce_sum(cast(is_valid, DType::kF32), {1}, true), 1.0);
+  const Tensor mean = reduce_sum(select(is_valid, gather(x, rows), 0.0), {1}, true) / counts;
+  const Tensor first = gather(x, slice(rows, 1, 0, 1));
+  const Tensor last = gather(x, reduce_max(rows, {1}, true));
+  const Tensor all = reshape(concat({mean, first, last}, 1), {-1, x.size(1)});
+  return trace.finish(with_unit_vectors(model.pooled_head(all, pass)));
 }
 
 /// Gives the logits of every row, and if asked the hidden states that they come from.
@@ -210,6 +244,10 @@ Graph trace_head(const ModelProgram& program, const Graph& batch) {
 std::vector<ResolvedComputeGraph> trace_entry_points(
     const ModelProgram& program, const std::function<ResolvedComputeGraph(Graph)>& finish) {
   std::vector functions = {finish(trace_batch(program, program.batch_tokens()))};
+  const bool is_tuned = is_wholly_tuned(functions[0].graph(), program.target().active_backend());
+  if (program.model().task == Task::kEmbed && is_tuned) {
+    functions.push_back(finish(trace_short_texts(program)));
+  }
   if (program.model().task != Task::kGenerate) {
     return functions;
   }
@@ -224,7 +262,7 @@ std::vector<ResolvedComputeGraph> trace_entry_points(
   }
   const bool predicts = program.model().prediction_head.has_value();
   if (const int64_t rows = std::min(program.batch_tokens(), slots + kDraftRows);
-      rows > slots && is_wholly_tuned(functions[0].graph(), program.target().active_backend())) {
+      rows > slots && is_tuned) {
     functions.push_back(
         finish(trace_step(program, "decode_rows", {rows, BatchKind::kAnySlots, slots}, predicts)));
     if (const Graph& step = functions.back().graph(); predicts) {

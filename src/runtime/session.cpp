@@ -121,6 +121,39 @@ Tensors Session::embed(std::span<const int32_t> tokens) {
   return call(name, {token_vector(tokens), span_for(name, 0, 0, std::ssize(tokens))});
 }
 
+Tensors Session::embed_some(std::span<const std::vector<int32_t>> texts) {
+  if (texts.empty()) {
+    fail("there is no text to embed");
+  }
+  const EntryPoint* entry = manifest_.find_entry_point("embed_texts");
+  if (entry == nullptr || std::ssize(texts[0]) > entry->inputs[1].shape[1]) {
+    return embed(texts[0]);
+  }
+  const int64_t capacity = entry->inputs[0].shape[0];
+  const Shape& table = entry->inputs[1].shape;
+  std::vector<int32_t> tokens;
+  std::vector<int32_t> rows(element_count(table), -1);
+  std::vector<int32_t> span(2 + 2 * capacity);
+  int32_t slot = 0;
+  for (; slot < std::min<int64_t>(table[0], std::ssize(texts)) &&
+         std::ssize(texts[slot]) <= std::min<int64_t>(table[1], capacity - std::ssize(tokens));
+       ++slot) {
+    check_tokens(texts[slot], 0);
+    for (int32_t position = 0; position < std::ssize(texts[slot]); ++position) {
+      rows[slot * table[1] + position] = span[1];
+      span[2 + span[1]] = slot;
+      span[2 + capacity + span[1]++] = position;
+      tokens.push_back(texts[slot][position]);
+    }
+  }
+  Tensors results =
+      call("embed_texts", {token_vector(tokens), Tensor(table, rows), token_vector(span)});
+  for (Tensor& result : results) {
+    result = view_of_rows(result, 0, result.size(0) / table[0] * slot);
+  }
+  return results;
+}
+
 Tensors Session::call(std::string_view name, Tensors inputs) {
   const EntryPoint& entry = manifest_.entry_point(name);
   for (size_t i = 0; i < inputs.size(); ++i) {

@@ -19,6 +19,8 @@ def write_gguf(path, metadata, tensors):
                     key, value, gguf.GGUFValueType.UINT32 if is_count else gguf.GGUFValueType.get_type(value)
                 )
         for name, tensor in tensors.items():
+            if tensor is None:
+                continue
             values, kind = tensor if isinstance(tensor, tuple) else (tensor, None)
             writer.add_tensor(name, values, raw_dtype=kind)
         writer.write_header_to_file()

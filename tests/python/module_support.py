@@ -1,4 +1,17 @@
-"""Watching the calls of a loaded module."""
+"""Looking into a loaded model."""
+
+import pytest
+
+from packlane import _core
+
+needs_exact_kernels = pytest.mark.skipif(
+    not _core.find_target("host").tuned_kernels, reason="only tuned kernels give the same bits in any batch"
+)
+
+
+def forget_everything(model):
+    for slot in range(model._slots):
+        model._session.memory.keep_prefix(slot, 0)
 
 
 def watch_calls(monkeypatch, model, after):

@@ -56,6 +56,9 @@ def test_compiled_results_match_llama_cpp(name, kernels, tmp_path):
     session = open_model(written(POOLED_CASES[name], tmp_path), kernels=kernels)._session
     results = [session.embed(tokens)[0].copy() for tokens in TEXTS[::-1]][::-1]
     assert error_in(results, name) < (EAGER_ERROR if kernels else TUNED_ERROR)
+    # Short texts may share a call.
+    shared = session.embed_some([TEXTS[1], TEXTS[0], TEXTS[2]])[0]
+    np.testing.assert_allclose(shared, np.concatenate(results[1::-1])[: len(shared)], atol=0.05 * rms(shared))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from cli_support import rms
-from module_support import watch_calls
+from module_support import forget_everything, needs_exact_kernels, watch_calls
 
 import packlane
 from packlane import _core
@@ -25,10 +25,6 @@ WINDOWED = GeneratedModel(
 )
 SEEDED = packlane.Sampling(temperature=1.5, seed=1)
 
-needs_exact_kernels = pytest.mark.skipif(
-    not _core.find_target("host").tuned_kernels, reason="only tuned kernels give the same bits in any batch"
-)
-
 
 @pytest.fixture(scope="module")
 def windowed(tmp_path_factory):
@@ -42,11 +38,6 @@ def recurrent(tmp_path_factory):
     path = tmp_path_factory.mktemp("recurrent") / "model.gguf"
     write_model(delta_net("qwen35", Sizes(layers=4, vocabulary=WINDOWED.vocabulary), tokenizer=True), path)
     return path
-
-
-def forget_everything(model):
-    for slot in range(model._slots):
-        model._session.memory.keep_prefix(slot, 0)
 
 
 def random_tokens(generator, count):
@@ -150,3 +141,15 @@ def test_requests_that_share_a_recurrent_models_steps_get_their_own_replies(recu
     for prompt, reply in zip(prompts, together, strict=True):
         forget_everything(model)
         assert answer(prompt) == reply
+
+
+def test_calls_without_results_do_not_share_their_inputs(recurrent):
+    """IREE may still be running such a call when the next one is made."""
+    module = packlane.load(recurrent, slots=3)._module
+    shapes = [state.shape for state in module.call("save_state", [[0]])]
+    inputs = [[np.full(shape, number, np.float32) for shape in shapes] for number in range(4)]
+    for turn in range(3000):
+        for slot in range(3):
+            module.call("load_state", [*inputs[(turn + slot) % 4], [slot]])
+        for slot in range(3):
+            assert all((state == (turn + slot) % 4).all() for state in module.call("save_state", [[slot]]))

@@ -54,13 +54,15 @@ class KernelLibrary {
   void* handle_;
 };
 
-/// Runs `body` for each instruction set that this CPU has.
-inline void for_each_instruction_set(const std::function<void(const KernelLibrary&)>& body) {
+/// Runs `body` for each instruction set that this CPU has, or for those whose AMX core it can run.
+inline void for_each_instruction_set(const std::function<void(const KernelLibrary&)>& body,
+                                     bool with_amx = false) {
   std::set<std::string> seen;
   for (const std::string& name : TargetOptimizers::names()) {
     const Target target = TargetOptimizers::find(name);
     const bool is_wanted = kSanitizedSet.empty() || kSanitizedSet == target.instruction_set;
     if (target.tuned_kernels && host_can_run(name) && is_wanted &&
+        target.active_backend().has_prompt_core == with_amx &&
         seen.insert(target.instruction_set).second) {
       const check::Context context(target.instruction_set);
       body(KernelLibrary(kSanitizedSet.empty() ? target.instruction_set : "sanitized"));
@@ -101,6 +103,8 @@ struct FormatCalls {
   const Format& format;
   const KernelLibrary& library;
   std::string prefix;
+  /// What the matmul may read beyond its activations.
+  size_t slack_bytes = 0;
 
   /// One token at a time.
   [[nodiscard]] std::vector<float> run_matvec(const Product& product, size_t groups) const {
@@ -127,7 +131,8 @@ struct FormatCalls {
     const size_t rows = product.weight.size(0);
     const size_t columns = product.weight.size(1);
     Scratch scratch(
-        kernels::prepared_rows_bytes(format.encoding.is_per_element(), tokens, columns));
+        kernels::prepared_rows_bytes(format.encoding.is_per_element(), tokens, columns) +
+        slack_bytes);
     Scratch y(tokens * rows * sizeof(float));
     library.run(kernels::PrepareRows{input_of(product, 0), scratch.data(), {tokens, span}}, groups,
                 prefix);

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import gguf
+
 from packlane._errors import PacklaneError
 from packlane._system import progress
 from packlane._system.files import cache_folder, whole_file
@@ -15,12 +17,11 @@ from tools._process import PACKLANE, output_of, run_tool
 from tools.model_lists import Sizes, delta_net, gemma4, gpt_oss, lfm
 from tools.oracle import llama_cpp
 
-_SMOLLM2_REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-
-def _convert_smollm2(output: Path) -> None:
+def _convert_smollm2(size: str, weight_type: str, output: Path) -> None:
+    repository = f"HuggingFaceTB/SmolLM2-{size}-Instruct"
     with whole_file(output) as draft:
-        output_of([*PACKLANE, "convert", "-hf", _SMOLLM2_REPOSITORY, "--type", "F16", "-o", draft])
+        output_of([*PACKLANE, "convert", "-hf", repository, "--type", weight_type, "-o", draft])
 
 
 def _quantize_smollm2(file_type: str, output: Path) -> None:
@@ -62,6 +63,7 @@ def _generate(shape: str, mix: str, output: Path) -> None:
         generated_models.SHAPES[shape],
         weight_type=weight_type,
         types=exceptions,
+        keys={"general.file_type": int(gguf.LlamaFileType[f"MOSTLY_{mix}"])},
         vocabulary_file=llama_cpp.vocabulary_file("llama-bpe"),
     )
     generated_models.write_model(model, output)
@@ -144,7 +146,8 @@ FAMILY_MODELS = ("qwen3.5-0.8b-Q4_K_M", "gemma4-e2b-Q4_K_M", "lfm2-1.2b-Q4_K_M",
 LARGE_MODEL = "8b-Q4_K_M"
 _GENERATED = {f"1b-{mix}": functools.partial(_generate, "llama-3.2-1b", mix) for mix in _MIXES}
 _RECIPES: dict[str, Callable[[Path], None]] = {
-    "smollm2-135m-F16": _convert_smollm2,
+    "smollm2-135m-F16": functools.partial(_convert_smollm2, "135M", "F16"),
+    "smollm2-360m-Q8_0": functools.partial(_convert_smollm2, "360M", "Q8_0"),
     **_QUANTIZED_SMOLLM2,
     **_GENERATED,
     **{name: functools.partial(_generate_family, name) for name in FAMILY_MODELS},

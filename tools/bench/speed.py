@@ -12,14 +12,14 @@ from packlane import _core
 from packlane._system import progress
 from tools import _markdown
 from tools._process import run_tool
-from tools.bench import _chart, _cpu, _whole_runs
+from tools.bench import _chart, _cpu, _speculation, _whole_runs
 from tools.bench._alternation import Comparison, Workload, compare
 from tools.bench._portable import compare_with_f32
 from tools.bench.models import ALL_MODELS, FAMILY_MODELS, LARGE_MODEL, add_models_option, model_path
 from tools.oracle import llama_cpp
 from tools.oracle._llama_cpp_build import LESSER_TARGETS
 
-_PARTS = ("speed", "depth", "start", "portable", "large")
+_PARTS = ("speed", "depth", "steps", "speculation", "start", "portable", "large")
 _DEPTH = 4096
 # Prompt and generated tokens, at most. The f32 baseline is too slow for more.
 _PORTABLE_TOKENS = 64, 16
@@ -43,13 +43,15 @@ def _speed_table(comparisons: list[Comparison]) -> str:
             speeds = [
                 _spread(samples, 0 if min(samples) > 99 else 1) for samples in (one.packlane, one.llama_cpp)
             ]
-            share = "" if one.workload.depth else f"{one.share_of_limit():.0%}"
-            rows.append(
-                [test, one.workload.model.stem, *speeds, one.flash_attention, f"{one.ratio:.2f}", share]
+            shares = ", ".join(f"{one.share_of_limit(own):.0%}" for own in (one.packlane, one.llama_cpp))
+            over_openvino = (
+                f"{statistics.median(one.packlane) / max(one.openvino):.2f}" if one.openvino else ""
             )
+            figures = [f"{one.ratio:.2f}", "" if one.workload.depth else shares, over_openvino]
+            rows.append([test, one.workload.model.stem, *speeds, one.flash_attention, *figures])
         if len(group) > 2:
             mean = statistics.geometric_mean(one.ratio for one in group)
-            rows.append([test, "**geometric mean**", "", "", "", f"**{mean:.2f}**", ""])
+            rows.append([test, "**geometric mean**", "", "", "", f"**{mean:.2f}**", "", ""])
     bandwidth = _spread([one.limits.read_gb_per_second for one in comparisons], 1)
     peak = _spread([one.limits.peak_int8_gops for one in comparisons], 0)
     header = [
@@ -59,7 +61,8 @@ def _speed_table(comparisons: list[Comparison]) -> str:
         "llama.cpp, t/s",
         "Its flash attention",
         "Ratio",
-        "Of the limit",
+        "Their shares of the limit",
+        "Over OpenVINO's best",
     ]
     limits = f"Read bandwidth: {bandwidth} GB/s. Peak int8 rate: {peak} GOPS."
     return f"Threads: {comparisons[0].workload.threads}. {limits}\n\n{_markdown.table(header, rows)}"
@@ -154,8 +157,9 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("-t", "--threads", type=positive, nargs="+", default=[2, 1], help="default: 2 1")
     parser.add_argument("-p", "--prompt-tokens", type=count, default=512, help="default: %(default)s")
     parser.add_argument("-n", "--generated-tokens", type=count, default=128, help="default: %(default)s")
-    parser.add_argument("--rounds", type=positive, default=3, help="default: %(default)s")
+    parser.add_argument("--rounds", type=positive, default=5, help="default: %(default)s")
     parser.add_argument("-r", "--repetitions", type=positive, default=1, help="a round; default: %(default)s")
+    parser.add_argument("--openvino", type=Path, metavar="PYTHON", help="one that has openvino-genai")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the first table's ratios")
     parser.add_argument(
         "--target",
@@ -181,7 +185,9 @@ def main() -> None:
     def race(chosen: list[Path], threads: int, depth: int) -> list[Comparison]:
         sizes = options.prompt_tokens, options.generated_tokens, options.repetitions
         workloads = [Workload(model, threads, depth, *sizes, options.target) for model in chosen]
-        comparisons = [one for workload in workloads for one in compare(workload, options.rounds)]
+        comparisons = [
+            one for workload in workloads for one in compare(workload, options.rounds, options.openvino)
+        ]
         show(_speed_table(comparisons))
         return comparisons
 
@@ -195,6 +201,17 @@ def main() -> None:
             options.chart.write_text(_chart.ratio_chart(ratios))
     if "depth" in options.parts:
         race(few, options.threads[0], _DEPTH)
+    if "steps" in options.parts:
+        rows = [_speculation.step_cost_row(model, options.threads[0], options.rounds) for model in models]
+        show(_markdown.table(["Model", *(f"{count} rows" for count in _speculation.STEP_ROWS)], rows))
+    if "speculation" in options.parts:
+        small, large = model_path("smollm2-135m-Q4_0"), model_path("smollm2-360m-Q8_0")
+        rows = [
+            row
+            for model, draft in ((small, None), (large, small))
+            for row in _speculation.speculation_rows(model, draft, options.threads[0], options.rounds)
+        ]
+        show(_markdown.table(["Model", "Task", "Drafts", "Speed over none", "Accepted"], rows))
     if "portable" in options.parts:
         prompt, generated = map(min, (options.prompt_tokens, options.generated_tokens), _PORTABLE_TOKENS)
         sizes = prompt, generated, options.repetitions

@@ -56,9 +56,19 @@ def programs() -> Path:
         if not (root / "complete").exists():
             if not (root / "source").exists():
                 _download(root / "source")
+            _mend_tile_config(root / "source")
             _build(root / "build", ["-DGGML_NATIVE=ON"], _PROGRAMS)
             (root / "complete").touch()
     return root / "build" / "bin"
+
+
+def _mend_tile_config(source: Path) -> None:
+    """GCC 12 drops the stores to the configuration that the intrinsic reads, and AMX then traps."""
+    file = source / "ggml" / "src" / "ggml-cpu" / "amx" / "mmq.cpp"
+    if "_tile_loadconfig(&tc);" in (code := file.read_text()):
+        file.write_text(
+            code.replace("_tile_loadconfig(&tc);", '__asm__ volatile("ldtilecfg %0" :: "m"(tc));')
+        )
 
 
 @functools.cache

@@ -60,6 +60,9 @@ class Session {
   /// For an embedding model or a reranker: the results of `embed` or `rank`, which docs/targets.md
   /// describes.
   Tensors embed(std::span<const int32_t> tokens);
+  /// The same for as many of the first texts as one call takes, which is at least one. Their rows
+  /// follow each other in each result.
+  Tensors embed_some(std::span<const std::vector<int32_t>> texts);
 
  private:
   /// Pads the inputs with rows of zeros, and checks the shapes of the results.

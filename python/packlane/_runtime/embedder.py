@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 Pooling = Literal["mean", "cls", "last"]
 """In the order of the rows that the entry point gives."""
 
+TEXTS_AT_ONCE = 16
+
 
 class Embedder:
     """Made by `packlane.load_embedder`. The calls of several threads take turns."""
@@ -49,11 +51,19 @@ class Embedder:
         batch: Sequence[str | Sequence[int]] = [texts] if isinstance(texts, str) else texts
         inputs = [self._tokens_of(text, number, truncate) for number, text in enumerate(batch, 1)]
         vectors = np.empty((len(inputs), self.width), np.float32)
-        for index, tokens in enumerate(inputs):
+        # Short texts share calls, and sorting brings them together.
+        order = sorted(range(len(inputs)), key=lambda index: len(inputs[index]))
+        done = 0
+        while done < len(order):
+            offered = order[done : done + TEXTS_AT_ONCE]
             with self._lock:
-                plain, unit = self._session.embed(tokens)
-                require_finite(plain[row], f"the vector of text {index + 1}")
-                vectors[index] = (unit if normalize else plain)[row]
+                plain, unit = self._session.embed_some([inputs[index] for index in offered])
+                for place, index in zip(
+                    range(row, len(plain), len(get_args(Pooling))), offered, strict=False
+                ):
+                    require_finite(plain[place], f"the vector of text {index + 1}")
+                    vectors[index] = (unit if normalize else plain)[place]
+                    done += 1
         return vectors
 
     def _row_of(self, pooling: Pooling | None) -> int:

@@ -1,6 +1,5 @@
 """How arguments reach a device, and how results come back."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import iree.runtime as iree
@@ -18,9 +17,6 @@ ELEMENTS = {
     "f32": (np.float32, iree.HalElementType.FLOAT_32),
 }
 
-Input = tuple[Any, NDArray[Any]]
-"""A buffer view on the device, and the array that its values are written to."""
-
 _ON_HOST = (
     iree.MemoryType.HOST_LOCAL | iree.MemoryType.DEVICE_VISIBLE,
     iree.BufferUsage.DEFAULT | iree.BufferUsage.MAPPING,
@@ -29,7 +25,7 @@ _ON_GPU = (iree.MemoryType.DEVICE_LOCAL, iree.BufferUsage.DEFAULT)
 
 
 class HostMemory:
-    """The CPU works on the arrays and on the archive where they lie."""
+    """The CPU works on the archive where it lies, and its results are read in place."""
 
     def __init__(self, threads: int | None) -> None:
         self.device = open_cpu(threads)
@@ -37,14 +33,8 @@ class HostMemory:
     def hold(self, weight: memoryview) -> Any:
         return self.device.allocator.import_host_allocation(weight, *_ON_HOST)
 
-    def new_input(self, shape: Sequence[int], dtype: str) -> Input:
-        numpy_type, element = ELEMENTS[dtype]
-        zeros = np.zeros(shape, numpy_type)
-        view = self.device.allocator.allocate_buffer_copy(*_ON_HOST, self.device, zeros, element)
-        return view, view.map().asarray(shape, zeros.dtype)
-
-    def send(self, inputs: Sequence[Input]) -> None:
-        pass
+    def send(self, array: NDArray[Any], element: Any) -> Any:
+        return self.device.allocator.allocate_buffer_copy(*_ON_HOST, self.device, array, element)
 
     def read(self, view: Any, dtype: str) -> NDArray[Any]:
         values: NDArray[Any] = view.map().asarray(view.shape, np.dtype(ELEMENTS[dtype][0]))
@@ -60,16 +50,8 @@ class GpuMemory:
     def hold(self, weight: memoryview) -> Any:
         return self.device.allocator.allocate_buffer_copy(*_ON_GPU, self.device, weight)
 
-    def new_input(self, shape: Sequence[int], dtype: str) -> Input:
-        numpy_type, element = ELEMENTS[dtype]
-        zeros = np.zeros(shape, numpy_type)
-        return self.device.allocator.allocate_buffer_copy(*_ON_GPU, self.device, zeros, element), zeros
-
-    def send(self, inputs: Sequence[Input]) -> None:
-        for view, array in inputs:
-            self._copy(
-                self.device.allocator.allocate_buffer_copy(*_ON_HOST, self.device, array), view.get_buffer()
-            )
+    def send(self, array: NDArray[Any], element: Any) -> Any:
+        return self.device.allocator.allocate_buffer_copy(*_ON_GPU, self.device, array, element)
 
     def read(self, view: Any, dtype: str) -> NDArray[Any]:
         # IREE's own DeviceArray imports a NumPy array, which is not aligned enough for Vulkan.

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import iree.runtime as iree
+import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import PacklaneError
 from .._system.mapped import MappedPart
 from .devices import Device
-from .iree_memory import ELEMENTS, GpuMemory, HostMemory, Input
+from .iree_memory import ELEMENTS, GpuMemory, HostMemory
 
 # Buffers must not outlive the instance, so it is kept for the whole process.
 _INSTANCE = iree.VmInstance()
@@ -52,19 +53,13 @@ class Runtime:
             self._weights = {key: self._weight(entries[key], tensors[key]["layout"]) for key in keys}
         self._functions = {name: program.lookup_function(name) for name in entry_points}
         self._entry_points = entry_points
-        self._arguments: dict[str, tuple[Any, list[Input]]] = {}
 
     def call(self, name: str, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
-        if name not in self._arguments:
-            self._arguments[name] = self._new_arguments(self._entry_points[name])
-        arguments, buffers = self._arguments[name]
-        for (_, array), values in zip(buffers, inputs, strict=True):
-            array[...] = values
         outputs = self._entry_points[name]["outputs"]
         results = iree.VmVariantList(len(outputs))
         self._module.require_unchanged()
         with _explaining_iree_errors(self._module.path):
-            self._memory.send(buffers)
+            arguments = self._arguments(self._entry_points[name], inputs)
             self._context.invoke(self._functions[name], arguments, results)
             self._archive.require_unchanged()
             views = [results.get_as_object(index, iree.HalBufferView) for index in range(len(results))]
@@ -74,13 +69,19 @@ class Runtime:
                 )
             return [self._memory.read(view, spec["dtype"]) for view, spec in zip(views, outputs, strict=True)]
 
-    def _new_arguments(self, entry: Mapping[str, Any]) -> tuple[Any, list[Input]]:
-        inputs = [self._memory.new_input(spec["shape"], spec["dtype"]) for spec in entry["inputs"]]
-        views = [view for view, _ in inputs] + [self._weights[key] for key in entry["weight_arguments"]]
+    def _arguments(self, entry: Mapping[str, Any], inputs: Sequence[NDArray[Any]]) -> Any:
+        """Each call has buffers of its own. IREE returns once the results are ready, and the work that only
+        updates states may still be reading the inputs then."""
+        views = []
+        for spec, values in zip(entry["inputs"], inputs, strict=True):
+            numpy_type, element = ELEMENTS[spec["dtype"]]
+            array = np.ascontiguousarray(values, numpy_type).reshape(spec["shape"])
+            views.append(self._memory.send(array, element))
+        views += [self._weights[key] for key in entry["weight_arguments"]]
         arguments = iree.VmVariantList(len(views))
         for view in views:
             arguments.push_ref(view)
-        return arguments, inputs
+        return arguments
 
     def _weight(self, entry: Any, layout: Mapping[str, Any]) -> Any:
         _, offset = entry.file_storage

@@ -8,7 +8,7 @@ from functools import partial
 from starlette.responses import Response
 
 from .._errors import PacklaneError
-from .._runtime.embedder import Embedder, Pooling
+from .._runtime.embedder import TEXTS_AT_ONCE, Embedder, Pooling
 from .._runtime.loading import check_tokens
 from .call import Call
 from .errors import ApiError, model_failure
@@ -40,9 +40,10 @@ class Embedding:
     async def _embed(self, call: Call) -> Response:
         request, inputs = await call.in_thread(lambda: self._prepare(call.body))
         entries = []
-        # Text by text, so that requests take turns and one that is abandoned stops.
-        for index, tokens in enumerate(inputs):
-            entries.append(await call.in_thread(partial(self._entry, index, tokens, request), self._worker))
+        # A few texts at a time, so that requests take turns and one that is abandoned stops.
+        for first in range(0, len(inputs), TEXTS_AT_ONCE):
+            some = inputs[first : first + TEXTS_AT_ONCE]
+            entries += await call.in_thread(partial(self._entries, first, some, request), self._worker)
         count = sum(map(len, inputs))
         head = {
             "object": "list",
@@ -79,15 +80,21 @@ class Embedding:
         is_opened = not settings.add_bos or tokens[0] == settings.bos_token
         return is_opened and settings.closing_token in (None, tokens[-1])
 
-    def _entry(self, index: int, tokens: list[int], request: Embeddings) -> str:
+    def _entries(self, first: int, texts: list[list[int]], request: Embeddings) -> list[str]:
         """As JSON already, since writing all the vectors at once would hold up the event loop."""
         self.busy_slots = 1
         try:
-            (vector,) = self._embedder.embed([tokens], pooling=self._pooling)
+            vectors = self._embedder.embed(texts, pooling=self._pooling)
         except PacklaneError as error:
             raise model_failure(error) from error
         finally:
             self.busy_slots = 0
         is_packed = request.encoding_format == "base64"
-        values = base64.b64encode(vector.astype("<f4").tobytes()).decode() if is_packed else vector.tolist()
-        return json.dumps({"object": "embedding", "index": index, "embedding": values})
+        values = (
+            base64.b64encode(vector.astype("<f4").tobytes()).decode() if is_packed else vector.tolist()
+            for vector in vectors
+        )
+        return [
+            json.dumps({"object": "embedding", "index": index, "embedding": one})
+            for index, one in enumerate(values, first)
+        ]

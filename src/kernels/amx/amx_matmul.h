@@ -46,7 +46,8 @@ void decode_packed_stretch(const uint8_t* bytes, size_t rows, size_t columns, si
     const size_t tile = row / kTileRows + vector * kVectorTiles;
     const uint8_t* low = weight.tile(smaller(tile, weight.tiles - 1)) + start;
     const uint8_t* high = weight.tile(smaller(tile + kVectorTiles - 1, weight.tiles - 1)) + start;
-    _Pragma("GCC unroll 1") for (size_t i = 0; i < groups.last - groups.first; ++i) {
+    PACKLANE_KEEP_LOOP
+    for (size_t i = 0; i < groups.last - groups.first; ++i) {
       constexpr size_t kGroupBytes = Weight::kTileBlockBytes / Weight::kBlockGroups;
       constexpr Range kLines = {0, divide_up(kGroupBytes, kCacheLine)};
       fetch_lines<kIntoL2>(low + (kAmxStretchGroups + i) * kGroupBytes, kLines);

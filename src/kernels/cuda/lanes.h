@@ -5,6 +5,7 @@
 #include "kernels/abi/cuda.h"
 
 #define PACKLANE_INLINE __device__ __forceinline__
+#define PACKLANE_KEEP_LOOP _Pragma("unroll 1")
 #define PACKLANE_UNROLL _Pragma("unroll")
 
 namespace packlane::kernels {

@@ -7,6 +7,7 @@
 #include "kernels/abi/common.h"
 
 #define PACKLANE_INLINE inline __attribute__((always_inline))
+#define PACKLANE_KEEP_LOOP _Pragma("GCC unroll 1")
 #define PACKLANE_UNROLL _Pragma("GCC unroll 32")
 /// Starts the C function packlane_PREFIXNAME, where NAME must be the struct's `kName`. Its body
 /// sees `call`, `group` and `groups`. Everything else in a kernel object is hidden.

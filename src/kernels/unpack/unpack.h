@@ -101,7 +101,8 @@ template <class Format, class Visit>
 PACKLANE_INLINE void for_each_group(const Visit& visit) {
   constexpr size_t kGroups = Format::kBlockElements / kGroupSize;
   if constexpr (kLoopsOverGroups<Format>) {
-    _Pragma("GCC unroll 1") for (size_t group = 0; group < kGroups; ++group) {
+    PACKLANE_KEEP_LOOP
+    for (size_t group = 0; group < kGroups; ++group) {
       visit(group);
     }
   } else {

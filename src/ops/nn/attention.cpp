@@ -180,8 +180,38 @@ Tensor attend_to_caches(const AttentionCall& call) {
   return reshape(transpose(reshape(mixed, {kv_heads, rows, -1}), {1, 0, 2}), {rows, -1});
 }
 
+AttentionCall without(const AttentionCall& call, std::initializer_list<std::string_view> roles) {
+  AttentionCall rest(call.attributes);
+  for (const std::string& role : call.roles()) {
+    if (std::ranges::count(roles, role) == 0) {
+      rest.add(role, call[role]);
+    }
+  }
+  return rest;
+}
+
+/// A row sees later rows too, so all are written before any attends.
+Tensors attend_both_ways_in_slots(AttentionCall call) {
+  Tensors results;
+  if (call.has("keys")) {
+    AttentionCall write = without(call, {"queries", "query_norm", "sinks", "slopes"});
+    write.attributes.erase("bidirectional");
+    results = run_slot_by_slot(kCacheWriteOp, write);
+    call.replace("key_cache", results[0]);
+    if (call.has("value_cache")) {
+      call.replace("value_cache", results[1]);
+    }
+  }
+  const AttentionCall read = without(call, {"keys", "values", "key_norm"});
+  results.insert(results.begin(), run_slot_by_slot(kAttendOp, read, true)[0]);
+  return results;
+}
+
 Tensors decompose_attention(const Tensors& operands, const Attributes& attributes) {
   AttentionCall call(operands, attributes);
+  if (Batch::of(call).kind == BatchKind::kAnySlots && attributes.flag("bidirectional")) {
+    return attend_both_ways_in_slots(call);
+  }
   if (Batch::of(call).kind != BatchKind::kSequence) {
     return run_slot_by_slot(!call.has("keys")     ? kAttendOp
                             : call.has("queries") ? kAttentionOp

@@ -76,11 +76,22 @@ const Op kSlotStepOp = {
     .reads_packed = any_operand,
 };
 
-Tensors run_row_by_row(const Op& op, NamedOperands<Tensor> call) {
+/// i32 [rows, 1]: for each row, how many valid rows of its slot there are from it on.
+Tensor rows_from_each(const Batch& batch) {
+  const Tensor slots = slice(batch.span, 0, 2, 2 + batch.rows);
+  const Tensor rows = iota(batch.rows);
+  const Tensor follows = equal(unsqueeze(slots, 1), slots) & less_equal(unsqueeze(rows, 1), rows) &
+                         less(rows, batch.count());
+  return reduce_sum(cast(follows, DType::kI32), {1}, true);
+}
+
+Tensors run_row_by_row(const Op& op, NamedOperands<Tensor> call, bool looks_ahead) {
   const Batch batch = Batch::of(call);
   const Tensor count = batch.count();
-  const Tensors columns = {unsqueeze(batch.positions(), 1), full({batch.rows, 1}, 1, DType::kI32),
-                           unsqueeze(slice(batch.span, 0, 2, 2 + batch.rows), 1)};
+  const Tensors columns = {
+      unsqueeze(batch.positions(), 1),
+      looks_ahead ? rows_from_each(batch) : full({batch.rows, 1}, 1, DType::kI32),
+      unsqueeze(slice(batch.span, 0, 2, 2 + batch.rows), 1)};
   const TensorSpecs specs = specs_of(call.values());
   call.replace("span", concat(columns, 1));
 
@@ -156,8 +167,8 @@ Tensor copy_slot(const Tensor& state, const Tensor& places, int64_t slots, bool 
   return apply_op(kCopySlotOp, call.add("state", state).add("places", places))[0];
 }
 
-Tensors run_slot_by_slot(const Op& op, const NamedOperands<Tensor>& call) {
-  return Batch::of(call).kind == BatchKind::kAnySlots ? run_row_by_row(op, call)
+Tensors run_slot_by_slot(const Op& op, const NamedOperands<Tensor>& call, bool looks_ahead) {
+  return Batch::of(call).kind == BatchKind::kAnySlots ? run_row_by_row(op, call, looks_ahead)
                                                       : run_in_slot(op, call);
 }
 

@@ -21,7 +21,8 @@ Tensor copy_slot(const Tensor& state, const Tensor& places, int64_t slots, bool 
 extern const Op kCopySlotOp;
 
 /// Defines an op on a batch with slots in terms of the same op on one sequence. The operands whose
-/// roles end in "cache" or "state" hold the slots.
-Tensors run_slot_by_slot(const Op& op, const NamedOperands<Tensor>& call);
+/// roles end in "cache" or "state" hold the slots. With `looks_ahead`, the count in a row's span
+/// includes the later rows of its slot.
+Tensors run_slot_by_slot(const Op& op, const NamedOperands<Tensor>& call, bool looks_ahead = false);
 
 }  // namespace packlane

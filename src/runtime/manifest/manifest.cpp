@@ -5,13 +5,15 @@
 namespace packlane {
 namespace {
 
-/// Throws unless the specs are those of vectors of i32 and matrices of f32, as `pattern` spells.
+/// Throws unless the specs are as `pattern` spells: i for a vector of i32, I for a matrix of i32,
+/// and f for a matrix of f32.
 void require_signature(const EntryPoint& entry, const TensorSpecs& specs,
                        const std::string& pattern) {
   std::string found;
   for (const TensorSpec& spec : specs) {
-    const bool is_vector = spec.dtype == DType::kI32 && spec.rank() == 1;
-    found += is_vector ? 'i' : spec.dtype == DType::kF32 && spec.rank() == 2 ? 'f' : '?';
+    const bool is_whole = spec.dtype == DType::kI32;
+    const char matrix = is_whole ? 'I' : spec.dtype == DType::kF32 ? 'f' : '?';
+    found += spec.rank() == 2 ? matrix : is_whole && spec.rank() == 1 ? 'i' : '?';
   }
   if (found != pattern) {
     fail("entry_points.", entry.name, " has other inputs or outputs than its name calls for");
@@ -124,6 +126,10 @@ void check_consistency(const Manifest& manifest) {
     require_signature(*embed, embed->inputs, "ii");
     require_signature(*embed, embed->outputs, "ff");
     std::ignore = manifest.vocabulary();
+    if (const EntryPoint* texts = manifest.find_entry_point("embed_texts")) {
+      require_signature(*texts, texts->inputs, "iIi");
+      require_signature(*texts, texts->outputs, "ff");
+    }
   } else if (const EntryPoint* rank = manifest.find_entry_point("rank")) {
     require_signature(*rank, rank->inputs, "ii");
     require_signature(*rank, rank->outputs, "f");

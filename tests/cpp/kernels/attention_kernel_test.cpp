@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "check.h"
 #include "kernel_calls.h"
+#include "kernels/abi/amx.h"
 #include "random_tensors.h"
 #include "state/state_spec.h"
 
@@ -195,6 +196,8 @@ class KernelRun {
   std::vector<uint16_t> value_cache;
   /// If it is not 0, the start of each cache is used as a ring.
   size_t ring_capacity = 0;
+  /// What DescribeAmxProduct wrote, if the AMX core is to multiply.
+  const void* amx_product = nullptr;
 
  private:
   void dispatch(int32_t position, int32_t count, size_t rows, bool appends, bool attends) {
@@ -210,6 +213,7 @@ class KernelRun {
     const int32_t span[] = {position, count};
     kernels::Attention call = arguments_for(sequence_, inputs, span);
     point_at(call, key_cache, value_cache, y.data() + position * sequence_.output_width());
+    call.amx_product = amx_product;
     call.is_ring = size_t{ring_capacity > 0};
     call.capacity = ring_capacity > 0 ? ring_capacity : kContext;
     library_.run(call, groups_);
@@ -384,6 +388,30 @@ TEST(batches_give_the_same_bits_as_single_tokens) {
     CHECK(batched.key_cache == stepwise.key_cache);
     CHECK(batched.value_cache == stepwise.value_cache);
   });
+}
+
+TEST(attention_on_the_amx_core_is_near_the_usual_one_and_the_same_in_any_batch) {
+  const auto visit = [](const KernelLibrary& library) {
+    void* function = nullptr;
+    library.run(kernels::DescribeAmxProduct{static_cast<void*>(&function)}, 1);
+    for (const size_t sample : {1, 14, 17}) {
+      constexpr int32_t kCount = 90;
+      const Sequence sequence(kSampleHeads[sample], RandomTensors(1));
+      KernelRun usual(library, sequence, 1);
+      KernelRun whole = usual;
+      whole.amx_product = static_cast<const void*>(&function);
+      KernelRun pieces = whole;
+      usual.batch(0, kCount, 128);
+      whole.batch(0, kCount, 128);
+      pieces.batch(0, 1, 128);
+      pieces.batch(1, 66, 128);
+      pieces.batch(67, kCount - 67, 128);
+      CHECK(whole.y != usual.y);
+      CHECK_CLOSE(whole.y, usual.y, 0.006);
+      CHECK_CLOSE(pieces.y, whole.y, 0);
+    }
+  };
+  for_each_instruction_set(visit, true);
 }
 
 TEST(padding_rows_reach_neither_the_output_nor_the_caches) {

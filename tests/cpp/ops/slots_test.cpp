@@ -25,6 +25,19 @@ Tensor attend(const Tensor& x, KvCache& cache, const std::vector<int32_t>& span)
                    {.scale = 0.3, .window = 11}, cache.keys.size(0) / kKvHeads);
 }
 
+TEST(a_bidirectional_row_sees_the_later_rows_of_its_own_slot) {
+  const Tensor x = RandomTensors(2).floats({6, kKvHeads * kHeadSize});
+  const auto run = [](const Tensor& rows, const std::vector<int32_t>& span, int64_t slots) {
+    KvCache cache = empty_caches("f16", slots);
+    return attention(rows, rows, rows, cache, Tensor({std::ssize(span)}, span),
+                     {.scale = 0.05, .bidirectional = true}, slots);
+  };
+  const Tensor both = run(x, {0, 5, 2, 2, 2, 0, 0, 0, 0, 1, 2, 0, 1, 2}, kSlots);
+  const Tensor apart =
+      concat({run(slice(x, 0, 0, 3), {0, 3}, 1), run(slice(x, 0, 3, 5), {0, 2}, 1)}, 0);
+  CHECK_CLOSE(slice(both, 0, 0, 5).to_floats(), apart.to_floats(), 1e-6);
+}
+
 TEST(slots_are_independent_sequences_that_can_be_rewound) {
   for (const char* type : {"f16", "q8_0", "q4_0", "turbo2", "turbo3", "turbo4", "turbo8",
                            "turbo2_qjl", "turbo3_qjl", "turbo4_qjl", "turbo8_qjl"}) {
