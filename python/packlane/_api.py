@@ -95,7 +95,7 @@ def load_reranker(
 
 def options_for(speculation: Speculation, options: CompileOptions) -> CompileOptions:
     needs_head = speculation.source == _core.DraftSource.PREDICTION_HEAD
-    return options | {"prediction_head": True} if needs_head else options
+    return {**options, "prediction_head": True} if needs_head else options
 
 
 def open_model(

@@ -3,9 +3,9 @@
 // An input is lines: an encoding, a block order, a cache type, a target and a profile. All that
 // follows them names a tensor and a function.
 #include "base/text.h"
+#include "ops/nn/kv_cache.h"
 #include "packlane/packlane.h"
 #include "properties.h"
-#include "ops/nn/kv_cache.h"
 
 namespace packlane::fuzzing {
 namespace {

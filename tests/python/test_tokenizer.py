@@ -51,7 +51,8 @@ def pieces(metadata, text, **options):
 def test_real_vocabularies_give_the_ids_of_llama_cpp(name):
     tokenizer = load(real_metadata(name))
     inputs, outputs = (public_file(f"ggml-vocab-{name}.gguf.{part}") for part in ("inp", "out"))
-    texts = inputs.read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    separator = "\n__ggml_vocab_test__\n"
+    texts = inputs.read_bytes().decode().removesuffix(separator).split(separator)
     assert len(texts) >= 45
     for text, line in zip(texts, outputs.read_text().splitlines(), strict=True):
         ids = [int(token) for token in line.split()]

@@ -18,6 +18,7 @@ class CompileOptions(TypedDict, total=False):
     block_order: str
     shard: int
     pre_tokenizer: str
+    prediction_head: bool
     weights: Literal["archive", "inline", "by-size", "arguments"]
     inline_limit: int
     encodings_on_types: bool

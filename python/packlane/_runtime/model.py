@@ -39,7 +39,7 @@ class Model:
         self._slots = manifest.slots
         self._session = open_session(bundle, self._module)
         asked = speculation or Speculation()
-        draft_session = draft and self._draft_session(draft, threads, device)
+        draft_session = self._draft_session(draft, threads, device) if draft else None
         self._engine = Engine(
             self._session, _core.Speculation(asked.source, draft_session, asked.min_draft, asked.max_draft)
         )

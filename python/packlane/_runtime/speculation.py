@@ -42,11 +42,11 @@ class Speculation:
         return source
 
 
-def require_same_tokens(model: Tokenizer, draft: Tokenizer, shared: int, draft_name: str) -> None:
+def require_same_tokens(model: Tokenizer, draft: Tokenizer, shared: int, draft_path: Path) -> None:
     """Compares a sample. Control tokens, which tuning often renames, may differ."""
     for token in range(0, shared, max(1, shared // _COMPARED_TOKENS)):
         own, other = model.bytes_of(token), draft.bytes_of(token)
         if own and other and own != other:
             raise PacklaneError(
-                f"{draft_name}: has another vocabulary: its token {token} is {other!r}, not {own!r}"
+                f"{draft_path}: has another vocabulary: its token {token} is {other!r}, not {own!r}"
             )

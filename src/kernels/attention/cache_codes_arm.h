@@ -1,4 +1,5 @@
-// What quantized caches need beyond simd.h, on NEON. kernels/attention/cache_codes.h says what each does.
+// What quantized caches need beyond simd.h, on NEON. kernels/attention/cache_codes.h says what each
+// does.
 #pragma once
 
 #include "kernels/simd/simd.h"

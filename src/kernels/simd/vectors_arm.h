@@ -65,8 +65,8 @@ struct VectorOf {
 template <class T>
 concept RegisterPair = requires { typename T::Half; };
 
-// These take the place of the functions in kernels/simd/vectors.h, whose copies of a whole pair would go
-// through the stack.
+// These take the place of the functions in kernels/simd/vectors.h, whose copies of a whole pair
+// would go through the stack.
 
 template <RegisterPair To, RegisterPair From>
 PACKLANE_INLINE To bits_as(From value) {

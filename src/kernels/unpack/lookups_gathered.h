@@ -1,5 +1,6 @@
-// The look-ups of kernels/unpack/lookups.h for CPUs without wide byte permutes: AVX2 and NEON. The file
-// of each gives `gather_entries<Book>(indices, byte)`: the `kEntryNibbles` that one index picks.
+// The look-ups of kernels/unpack/lookups.h for CPUs without wide byte permutes: AVX2 and NEON. The
+// file of each gives `gather_entries<Book>(indices, byte)`: the `kEntryNibbles` that one index
+// picks.
 #pragma once
 
 #ifdef __aarch64__

@@ -19,6 +19,8 @@ class StepCosts {
   /// In steps of one row.
   [[nodiscard]] double of(size_t rows) const { return line(rows) * factors_[rows]; }
   [[nodiscard]] double of_one_more_row() const { return slope_; }
+  /// Until then steps should have no drafts, or the time of one row would remain a guess.
+  [[nodiscard]] bool is_calibrated() const { return measured_ >= kWarmUpSteps; }
   /// 0 until a step has been measured.
   [[nodiscard]] double in_steps(double seconds) const {
     return measured_ > 0 ? seconds / one_row_seconds_ : 0;

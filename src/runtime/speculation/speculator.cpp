@@ -51,7 +51,7 @@ std::vector<Draft> Speculator::plan(std::span<const OpenReply> replies) {
   const auto next_chance = [this](const Draft& draft) {
     return draft.length < draft.guesses.size() ? chance_of(draft, draft.length + 1) : 0;
   };
-  while (rows < step_rows_) {
+  while (costs_.is_calibrated() && rows < step_rows_) {
     Draft& likeliest = *std::ranges::max_element(drafts, {}, next_chance);
     if (next_chance(likeliest) == 0) {
       break;

@@ -301,7 +301,7 @@ TEST(a_key_that_is_damaged_or_would_change_the_meaning_is_named) {
       {"llama.block_count", 1.5, "is 1.5: it must be one whole number"},
       {"llama.block_count", "2"s, "is '2': it must be one whole number"},
       {"llama.block_count", uint64_t{UINT64_MAX}, "is 18446744073709551615: it must be"},
-      {"llama.feed_forward_length", std::vector<int64_t>{20, 20, 20}, "is an array of 3: it must"},
+      {"llama.feed_forward_length", std::vector<int64_t>{20, 21, 22}, "is an array of 3: it must"},
       {"llama.attention.head_count_kv", int64_t{4}, "is 4: it must divide the 6 heads"},
       {"llama.attention.key_length", int64_t{7}, "is 7: heads must have an even size"},
       {"llama.attention.layer_norm_rms_epsilon", -1.0, "is -1: it must be one finite number"},

@@ -1,10 +1,10 @@
 // The portable product: that stock IREE computes it without storing the decoded weight.
 #include "ops/packed/packed_product.h"
 
+#include "backends/portable.h"
 #include "base/text.h"
 #include "comparison.h"
 #include "packlane/tensor/layers.h"
-#include "backends/portable.h"
 #include "random_tensors.h"
 
 namespace packlane::testing {

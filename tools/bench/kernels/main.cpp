@@ -3,11 +3,11 @@
 #include <iomanip>
 #include <iostream>
 
+#include "backends/cpu/host.h"
 #include "base/text.h"
 #include "kernel_rates.h"
 #include "machine_limits.h"
 #include "packlane/passes/passes.h"
-#include "backends/cpu/host.h"
 
 namespace packlane::bench {
 namespace {
