@@ -1,4 +1,4 @@
-# The library and the kernels again, under ASan and UBSan, for `sanitized_tests`. Nothing here is
+# Layers of the library and the kernels again, under ASan and UBSan, for `sanitized_tests`. Nothing here is
 # built by default, installed or embedded.
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
@@ -15,23 +15,17 @@ function(packlane_sanitize target level)
   set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
 endfunction()
 
-# Optimizing instrumented code takes long, and pays only where the loops over elements are.
-set(hot_layers encoding tensor ops)
-set(cold_layers ${PACKLANE_LAYERS})
-list(REMOVE_ITEM cold_layers ${hot_layers})
+# Instrumenting every layer takes minutes, so the default is those that read files.
+set(PACKLANE_SANITIZED_LAYERS "base;encoding;formats;gguf;irpa" CACHE STRING "The layers to test under sanitizers, or all")
+set(layers ${PACKLANE_SANITIZED_LAYERS})
+if(layers STREQUAL "all")
+  set(layers ${PACKLANE_LAYERS})
+endif()
 
-add_library(sanitized_hot_layers OBJECT)
-packlane_add_layers(sanitized_hot_layers ${hot_layers})
-packlane_sanitize(sanitized_hot_layers -O1)
-# Instrumentation misleads the warnings that come from the optimizer.
-target_compile_options(sanitized_hot_layers PRIVATE -w)
-
-add_library(sanitized_packlane STATIC ${PACKLANE_GENERATED_SOURCES})
-packlane_add_layers(sanitized_packlane ${cold_layers})
-packlane_sanitize(sanitized_packlane -O0)
-target_link_libraries(sanitized_packlane PRIVATE sanitized_hot_layers)
-# That target writes the file of embedded kernels.
-add_dependencies(sanitized_packlane packlane)
+# A program links these objects first, and takes only the other layers from the library.
+add_library(sanitized_layers OBJECT)
+packlane_add_layers(sanitized_layers ${layers})
+packlane_sanitize(sanitized_layers -O0)
 
 if(PACKLANE_SANITIZED_SET IN_LIST PACKLANE_INSTRUCTION_SETS)
   # The sanitizers bring their own memcpy and memset.

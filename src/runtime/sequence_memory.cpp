@@ -101,7 +101,7 @@ void SequenceMemory::prepare_undo(int64_t slot) {
   Slot& held = slots_[checked(slot)];
   // A ring has room to take back all the rows of one call.
   if (has_recurrent_state_ &&
-      !(held.undo && held.undo->progress.length == std::ssize(held.tokens))) {
+      (!held.undo || held.undo->progress.length != std::ssize(held.tokens))) {
     held.undo.reset();
     held.undo = save(slot);
   }

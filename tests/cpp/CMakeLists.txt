@@ -48,16 +48,18 @@ add_test_program(packlane_tests packlane ${test_sources})
 add_test_program(kernel_tests packlane ${kernel_test_sources})
 set_target_properties(kernel_tests PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
 
-add_test_program(sanitized_tests sanitized_packlane ${test_sources})
+add_test_program(sanitized_tests packlane ${test_sources})
+target_link_libraries(sanitized_tests PRIVATE sanitized_layers)
 if(TARGET kernels_sanitized)
   add_dependencies(sanitized_tests kernels_sanitized)
 endif()
-packlane_sanitize(sanitized_tests -O0)
+target_link_options(sanitized_tests PRIVATE ${PACKLANE_SANITIZERS})
+set_target_properties(sanitized_tests PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
 target_compile_definitions(sanitized_tests PRIVATE PACKLANE_SANITIZED_SET="${PACKLANE_SANITIZED_SET}")
 # ASan calls dlopen from its own library, to which only the older kind of search path applies.
 target_link_options(sanitized_tests PRIVATE LINKER:--disable-new-dtags)
 
-# Instrumenting the same templates for each file would take most of the time, so files are joined.
+# Compiling the same templates for each file would take most of the time, so files are joined.
 # Each gets a namespace within packlane::testing, and the shared headers are read before that.
 file(GLOB shared_headers CONFIGURE_DEPENDS ${support}/*.h)
 target_precompile_headers(sanitized_tests PRIVATE ${shared_headers})

@@ -138,6 +138,7 @@ std::string Dispatch::executable(const std::string& name, int64_t groups_per_wor
                            mlir_string(link_kernel_object(context_, object, ".o")), "}>"));
   }
   std::vector<std::string> bindings;
+  bindings.reserve(counts_.size() + operands_.size() + new_results_);
   for (size_t i = 0; i < counts_.size(); ++i) {
     bindings.push_back(text("%count", i, ": index"));
   }

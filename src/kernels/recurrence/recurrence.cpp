@@ -183,7 +183,7 @@ class HeadRun {
   template <bool kCorrects>
   void run_columns(const Token* tokens, size_t count, bool is_fresh) const {
     size_t column = 0;
-    const auto run_all = [&]<class Run>() {
+    const auto run_all = [&]<class Run> {
       for (; column + Run::kWidth <= call_.value_size; column += Run::kWidth) {
         const float* next_head = state_ + (call_.value_size + column) * call_.key_size;
         Run(call_.key_size, column)

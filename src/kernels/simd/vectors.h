@@ -67,7 +67,7 @@ PACKLANE_INLINE To bits_as(From value) {
 template <class T>
 PACKLANE_INLINE T load(const void* address) {
   T value;
-  __builtin_memcpy(&value, address, sizeof(T));
+  __builtin_memcpy(static_cast<void*>(&value), address, sizeof(T));
   return value;
 }
 

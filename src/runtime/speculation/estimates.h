@@ -35,7 +35,9 @@ class StepCosts {
     // The limit keeps a step that was interrupted from counting for much.
     const double excess = std::clamp(in_steps(seconds) / of(rows), 0.7, 1.4);
     one_row_seconds_ *= std::pow(excess, rows == 1 ? 0.3 : 0.05);
-    if (rows > 1) {
+    if (rows > 1 && ++measured_drafts_ <= kSlopeSteps) {
+      slope_ = std::clamp(slope_ * excess, 0.01, 2.0);
+    } else if (rows > 1) {
       slope_ = std::clamp(slope_ * std::pow(excess, 0.2), 0.01, 2.0);
       factors_[rows] *= std::pow(excess, 0.3);
     }
@@ -47,6 +49,8 @@ class StepCosts {
 
  private:
   static constexpr int64_t kWarmUpSteps = 3;
+  /// The first steps of several rows teach only the line, so that no size is favoured by chance.
+  static constexpr int64_t kSlopeSteps = 8;
 
   [[nodiscard]] double line(size_t rows) const {
     return 1 + slope_ * static_cast<double>(rows - 1);
@@ -56,6 +60,7 @@ class StepCosts {
   double slope_ = 0.3;
   std::vector<double> factors_;
   int64_t measured_ = 0;
+  int64_t measured_drafts_ = 0;
 };
 
 /// The chance that a guess is right if those before it are, by its confidence.

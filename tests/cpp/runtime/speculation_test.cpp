@@ -65,7 +65,7 @@ TEST(guesses_follow_the_longest_match_and_then_the_latest) {
 }
 
 TEST(a_draft_is_as_long_as_its_acceptance_and_its_cost_make_worthwhile) {
-  CHECK(Planner().settled_length(0.1, true) >= 8U);
+  CHECK_EQ(Planner().settled_length(0.1, true), 15U);
   CHECK_EQ(Planner().settled_length(0.1, false), 0U);
   CHECK_EQ(Planner().settled_length(1.5, true), 0U);
 }
