@@ -40,8 +40,9 @@ $(BUILD)/installed: $(VENV)/tools-installed $(BUILD_INPUTS)
 	@echo "Building Packlane in $(BUILD); the first time takes a few minutes"
 	@rm -f $@
 	@{ "$(BIN)/python" -m pip install --verbose --disable-pip-version-check --no-build-isolation \
-	  --editable . -Cbuild-dir=$(BUILD) -Ccmake.define.PACKLANE_TESTS=ON \
-	  -Cbuild.targets=_core -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON 2>&1 && touch $@; } \
+	  --editable . --config-settings=build-dir=$(BUILD) --config-settings=build.targets=_core \
+	  --config-settings=cmake.define.PACKLANE_TESTS=ON \
+	  --config-settings=cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON 2>&1 && touch $@; } \
 	  | grep --line-buffered -v -e '^Requirement already' -e 'Link requires a different Python' || true
 	@test -f $@
 

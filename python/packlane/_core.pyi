@@ -109,6 +109,7 @@ class Request:
     suppressed_tokens: list[int]
     stable_tokens: int | None
     is_repeatable: bool
+    scores_prompt: bool
     def __init__(
         self, prompt: list[int], sampling: SamplingOptions, stop_tokens: list[int], max_tokens: int, /
     ) -> None: ...
@@ -117,6 +118,7 @@ class Request:
 class Event:
     request: int
     token: int | None
+    is_of_prompt: bool
     logprobs: list[tuple[int, float]]
     cached_tokens: int
     drafted_tokens: int
@@ -196,6 +198,7 @@ class CompiledModel:
 
 class ModelProgram:
     options: CompileOptions
+    generates: bool
     context: int
     vocabulary: int
     def __init__(self, file: GgufFile, options: CompileOptions) -> None: ...

@@ -143,6 +143,7 @@ void bind_scheduler(nb::module_& module) {
       .def_rw("cache_scope", &Request::cache_scope)
       .def_rw("stable_tokens", &Request::stable_tokens)
       .def_rw("is_repeatable", &Request::is_repeatable)
+      .def_rw("scores_prompt", &Request::scores_prompt)
       .def("constrain", [](Request& self, const nb::callable& allowed) {
         self.allowed_tokens = [allowed](std::optional<int32_t> previous) {
           const auto mask = nb::cast<nb::bytes>(allowed(previous));
@@ -153,6 +154,7 @@ void bind_scheduler(nb::module_& module) {
   nb::class_<Event>(module, "Event")
       .def_ro("request", &Event::request)
       .def_ro("token", &Event::token)
+      .def_ro("is_of_prompt", &Event::is_of_prompt)
       .def_ro("logprobs", &Event::logprobs)
       .def_ro("cached_tokens", &Event::cached_tokens)
       .def_ro("drafted_tokens", &Event::drafted_tokens)

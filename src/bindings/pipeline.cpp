@@ -60,6 +60,8 @@ void bind_compiler(nb::module_& module) {
            })
       .def_prop_ro("options", &ModelProgram::options)
       .def_prop_ro("context", &ModelProgram::context)
+      .def_prop_ro("generates",
+                   [](const ModelProgram& self) { return self.model().task == Task::kGenerate; })
       .def_prop_ro("vocabulary", [](const ModelProgram& self) { return self.model().vocabulary; })
       .def(
           "eager_result",

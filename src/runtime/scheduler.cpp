@@ -101,7 +101,7 @@ class Scheduler::Rounds {
   /// How many of the job's tokens a slot holds. The last is left out, as it must run for its
   /// logits.
   [[nodiscard]] int64_t shared_tokens(const Job& job, int64_t slot) const {
-    if (scopes_[slot] != job.sequence.request().cache_scope) {
+    if (scopes_[slot] != job.sequence.request().cache_scope || job.sequence.has_tokens_to_score()) {
       return 0;
     }
     std::span<const int32_t> held = memory_.tokens(slot);
@@ -170,9 +170,22 @@ class Scheduler::Rounds {
     if (const int64_t count = pending(job); needs_prefill(job)) {
       const Session::Prefilled batch =
           session_.prefill(job.slot.value(), job.sequence.tokens().last(count));
-      if (batch.count == count) {
+      score(job, batch);
+      if (batch.count == count && !job.has_ended) {
         report(job, job.sequence.pick(elements<float>(batch.logits)));
       }
+    }
+  }
+
+  void score(Job& job, const Session::Prefilled& batch) {
+    for (int64_t done = 0; done < batch.count && job.sequence.has_tokens_to_score();) {
+      const Tensor logits = session_.logits(batch, done);
+      const int64_t vocabulary = logits.size(1);
+      for (int64_t row = 0; row < logits.size(0) && job.sequence.has_tokens_to_score(); ++row) {
+        report(job,
+               job.sequence.score(elements<float>(logits).subspan(row * vocabulary, vocabulary)));
+      }
+      done += logits.size(0);
     }
   }
 

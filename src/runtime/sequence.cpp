@@ -18,6 +18,15 @@ void require_known_ids(std::string_view kind, std::span<const int32_t> ids, int6
   }
 }
 
+Event scored(int32_t token, std::span<const float> logits, int64_t alternatives) {
+  const Prediction prediction(logits);
+  Event event = {.token = token, .logprobs = {{token, prediction.logprob(token)}}};
+  for (const int32_t likely : prediction.likeliest(alternatives)) {
+    event.logprobs.emplace_back(likely, prediction.logprob(likely));
+  }
+  return event;
+}
+
 }  // namespace
 
 Sequence::Sequence(Request request, int64_t context, int64_t vocabulary)
@@ -42,6 +51,9 @@ Sequence::Sequence(Request request, int64_t context, int64_t vocabulary)
 }
 
 StopReason Sequence::stop_reason() const {
+  if (has_tokens_to_score()) {
+    return StopReason::kRunning;
+  }
   if (met_stop_token_) {
     return StopReason::kStopToken;
   }
@@ -71,14 +83,17 @@ Event Sequence::pick(std::span<const float> logits) {
         adjustments.frequency_penalty + (is_new ? adjustments.presence_penalty : 0);
   }
   tokens_.push_back(token);
-  Event event = {.token = token};
-  if (request_.top_logprobs) {
-    const Prediction prediction(logits);
-    event.logprobs.emplace_back(token, prediction.logprob(token));
-    for (const int32_t likely : prediction.likeliest(*request_.top_logprobs)) {
-      event.logprobs.emplace_back(likely, prediction.logprob(likely));
-    }
-  }
+  return request_.top_logprobs ? scored(token, logits, *request_.top_logprobs)
+                               : Event{.token = token};
+}
+
+bool Sequence::has_tokens_to_score() const {
+  return request_.scores_prompt && next_scored_ < request_.prompt.size();
+}
+
+Event Sequence::score(std::span<const float> logits) {
+  Event event = scored(tokens_.at(next_scored_++), logits, request_.top_logprobs.value_or(0));
+  event.is_of_prompt = true;
   return event;
 }
 

@@ -26,6 +26,10 @@ class Sequence {
   /// token and its log-probabilities.
   Event pick(std::span<const float> logits);
 
+  [[nodiscard]] bool has_tokens_to_score() const;
+  /// The next of the prompt's tokens, with its log-probabilities under the logits before it.
+  Event score(std::span<const float> logits);
+
  private:
   [[nodiscard]] std::span<const int32_t> generated() const {
     return tokens().subspan(request_.prompt.size());
@@ -37,6 +41,7 @@ class Sequence {
   Sampler sampler_;
   std::vector<int32_t> tokens_;
   std::vector<float> adjusted_;
+  size_t next_scored_ = 1;
   bool met_stop_token_ = false;
 };
 

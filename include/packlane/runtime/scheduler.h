@@ -48,6 +48,9 @@ struct Request {
   /// Whether the reply must be that of a fresh start. With `Manifest::has_prompt_core`, that means
   /// running the tokens of earlier replies again.
   bool is_repeatable = true;
+  /// Whether each token of the prompt but the first comes as an event too, with its
+  /// log-probabilities. All of the prompt must then run.
+  bool scores_prompt = false;
 };
 
 using RequestId = int64_t;
@@ -57,6 +60,8 @@ struct Event {
   RequestId request = 0;
   /// A stop token is not given out.
   std::optional<int32_t> token = std::nullopt;
+  /// Whether the token is one of the prompt's, for `Request::scores_prompt`.
+  bool is_of_prompt = false;
   /// The token's own first.
   std::vector<std::pair<int32_t, double>> logprobs = {};
   StopReason stop_reason = StopReason::kRunning;
