@@ -12,7 +12,7 @@ export PATH := $(BIN):$(PATH)
 # The formatter and the linters are held to one release series, because their verdicts change.
 DEV_TOOLS := 'cmake>=3.25,<5' 'ninja>=1.11,<2' 'nanobind>=3.1,<4' 'scikit-build-core>=1.0,<2' \
   'pytest>=9,<10' 'ruff>=0.17,<0.18' 'mypy>=2.5,<2.6' 'clang-format>=23,<24' 'clang-tidy>=23,<24' \
-  'openai>=3,<4' 'langchain-openai>=1.8,<2' 'build>=1.2,<2' 'psutil>=7' types-psutil 'pytest-xdist>=3.6,<4' \
+  'openai>=3,<4' anthropic playwright types-regex 'langchain-openai>=1.8,<2' 'build>=1.2,<2' 'psutil>=7' types-psutil 'pytest-xdist>=3.6,<4' \
   'jax>=0.10.2,<0.11' 'ml_dtypes<0.7' nlohmann-json==3.12.0
 
 CPP_FILES := $(shell find $(wildcard include src tests tools examples) -name '*.h' -o -name '*.cpp' -o -name '*.cu')

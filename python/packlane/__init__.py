@@ -10,6 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._api import compile, load, load_embedder, load_reranker
     from ._bundle.options import CompileOptions
+    from ._chat.tools import ToolCall
     from ._errors import PacklaneError
     from ._runtime.embedder import Embedder
     from ._runtime.model import Model
@@ -27,6 +28,7 @@ __all__ = [
     "Reranker",
     "Sampling",
     "Speculation",
+    "ToolCall",
     "compile",
     "load",
     "load_embedder",

@@ -7,6 +7,7 @@ from . import _core
 from ._bundle.bundle import Bundle
 from ._bundle.cache import cached_bundle
 from ._bundle.options import CompileOptions, RuntimeName, core_options, options_for_runtime
+from ._chat.tools import ToolCall
 from ._errors import PacklaneError
 from ._runtime.devices import device_for, parse_device
 from ._runtime.embedder import Embedder
@@ -26,6 +27,7 @@ __all__ = [
     "Reranker",
     "Sampling",
     "Speculation",
+    "ToolCall",
     "compile",
     "load",
     "load_embedder",

@@ -6,7 +6,7 @@ import. That is why the libraries are imported inside the functions that use the
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -15,11 +15,10 @@ from pathlib import Path, PurePosixPath
 from ._bundle.cache_entries import CONVERTED_SUFFIX, MODELS, read_record
 from ._bundle.checksums import NOTE_SUFFIX, checksum
 from ._errors import PacklaneError
+from ._hub_names import HubName, parse_hub_name
 from ._system.files import cache_folder, can_create_in, whole_file
 from ._system.progress import note
 
-_REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
-_QUANT = re.compile(r"\w[\w.-]*", re.ASCII)
 _LISTING_TIMEOUT_SECONDS = 8
 
 # The choice among a repo's files follows llama.cpp (common/download.cpp, MIT).
@@ -45,18 +44,36 @@ class HubUnreachable(PacklaneError):
 
 def fetch_model(name: str, *, offline: bool = False) -> Path:
     """A GGUF file of the repo, or its first shard. If it has none, its checkpoint is converted to one."""
-    repo, separator, quant = name.partition(":")
-    if not _REPO.fullmatch(repo) or (separator and not _QUANT.fullmatch(quant)):
-        raise PacklaneError(f"{name!r} is not a model name of the form user/repo[:QUANT]")
-    quant = quant.upper()
-    record = _cache_entry(repo, quant or "default", NOTE_SUFFIX)
+    wanted = parse_hub_name(name)
+    repo, label = wanted.repo, wanted.file.replace("/", "--") or wanted.quant.upper() or "default"
+    record = _cache_entry(repo, label, NOTE_SUFFIX)
     with _explaining_disk_errors(repo):
         if model := _recorded_model(record):
             return model
-        model = _obtain_model(_open_repository(repo, offline), quant)
+        model = _obtain_model(_open_repository(repo, offline), wanted)
         if can_create_in(record.parent):
             _record(record, model)
     return model
+
+
+def converted_checkpoint(folder: Path) -> Path:
+    """The GGUF file of a checkpoint on this machine. It is converted again if the checkpoint changes."""
+    patterns = ("*.safetensors", "*.json", *_CHECKPOINT_EXTRAS)
+    digest = checksum(sorted({file for pattern in patterns for file in folder.glob(pattern)}))
+    with _explaining_disk_errors(str(folder)):
+        return _converted(f"local/{folder.resolve().name}-{digest[:16]}", _CONVERTED_QUANT, lambda: folder)
+
+
+def _converted(repo: str, weight_type: str, checkpoint: Callable[[], Path]) -> Path:
+    converted, record = (_cache_entry(repo, weight_type, end) for end in (CONVERTED_SUFFIX, NOTE_SUFFIX))
+    if not _recorded_model(record):
+        from ._convert import convert
+
+        folder = checkpoint()
+        converted.unlink(missing_ok=True)
+        convert(folder, converted, weight_type)
+        _record(record, converted)
+    return converted
 
 
 def _recorded_model(path: Path) -> Path | None:
@@ -78,10 +95,11 @@ def _record(path: Path, model: Path) -> None:
 
 def fetch_checkpoint(repo: str, *, offline: bool = False) -> Path:
     """A folder with the files of the repo that `convert` reads."""
-    if not _REPO.fullmatch(repo):
+    name = parse_hub_name(repo)
+    if name.quant or name.file:
         raise PacklaneError(f"{repo!r} is not a repository name of the form user/repo")
-    with _explaining_disk_errors(repo):
-        return _download_checkpoint(_open_repository(repo, offline))
+    with _explaining_disk_errors(name.repo):
+        return _download_checkpoint(_open_repository(name.repo, offline))
 
 
 @dataclass(frozen=True)
@@ -164,25 +182,20 @@ def _is_model(file: str) -> bool:
     return name.endswith(".gguf") and not _COMPANION.search(name) and not is_importance_matrix
 
 
-def _obtain_model(repository: _Repository, quant: str) -> Path:
+def _obtain_model(repository: _Repository, wanted: HubName) -> Path:
+    if wanted.file:
+        return _download_gguf(repository, _shards(wanted.file))
+    quant = wanted.quant.upper()
     models = sorted(filter(_is_model, repository.files), key=lambda file: len(_DOUBTFUL.findall(file)))
     if models:
         return _download_gguf(repository, _choose_gguf(repository, models, quant))
     if not any(file in repository.files for file in _CHECKPOINT_ENTRIES):
         raise repository.lacks("GGUF file or safetensors checkpoint")
 
-    from ._convert import convert, parse_weight_type
+    from ._convert import parse_weight_type
 
     weight_type = parse_weight_type(quant or _CONVERTED_QUANT).name
-    converted, record = (
-        _cache_entry(repository.name, weight_type, end) for end in (CONVERTED_SUFFIX, NOTE_SUFFIX)
-    )
-    if not _recorded_model(record):
-        checkpoint = _download_checkpoint(repository)
-        converted.unlink(missing_ok=True)
-        convert(checkpoint, converted, weight_type)
-        _record(record, converted)
-    return converted
+    return _converted(repository.name, weight_type, lambda: _download_checkpoint(repository))
 
 
 def _shards(file: str) -> list[str]:

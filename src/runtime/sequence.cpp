@@ -72,9 +72,12 @@ int64_t Sequence::tokens_left() const {
 
 Event Sequence::pick(std::span<const float> logits) {
   const int32_t token = sampler_.sample(adjusted(logits), tokens_);
+  Event event =
+      request_.top_logprobs ? scored(token, logits, *request_.top_logprobs) : Event{.token = token};
   if (std::ranges::count(request_.stop_tokens, token) > 0) {
     met_stop_token_ = true;
-    return {};
+    event.token.reset();
+    return event;
   }
   LogitAdjustments& adjustments = request_.adjustments;
   if (adjustments.presence_penalty != 0 || adjustments.frequency_penalty != 0) {
@@ -83,8 +86,7 @@ Event Sequence::pick(std::span<const float> logits) {
         adjustments.frequency_penalty + (is_new ? adjustments.presence_penalty : 0);
   }
   tokens_.push_back(token);
-  return request_.top_logprobs ? scored(token, logits, *request_.top_logprobs)
-                               : Event{.token = token};
+  return event;
 }
 
 bool Sequence::has_tokens_to_score() const {

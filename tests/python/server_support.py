@@ -5,7 +5,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager
 
 import openai
 
@@ -15,10 +15,12 @@ from packlane._server.listening import Server, listen
 
 
 @contextmanager
-def serving(service, queue=64, **access):
+def serving(*services, queue=64, log=lambda line: None, **access):
     """The official client, on a server in this process."""
-    server = Server(App(service, "tiny", Access(**access), queue), "")
-    with listen("127.0.0.1", 0) as listener, closing(service):
+    server = Server(App(services, Access(**access), queue, log), "")
+    with listen("127.0.0.1", 0) as listener, ExitStack() as stack:
+        for service in services:
+            stack.callback(service.close)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:

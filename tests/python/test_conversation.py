@@ -13,6 +13,7 @@ import pytest
 from module_support import watch_calls
 
 import packlane
+from packlane._runtime.reply_settings import ReplySettings
 from packlane._cli import conversation
 from packlane._system import progress
 
@@ -70,7 +71,7 @@ def test_ctrl_c_keeps_what_was_said_and_the_cache_stays_right(chat_bundle, monke
     watch_calls(monkeypatch, model, interrupt)
     monkeypatch.setattr(progress, "_enabled", True)
     try:
-        said = conversation._until_interrupted(model.chat("hello", max_tokens=30, sampling=sampling))
+        said = conversation._until_interrupted(model.chat("hello", max_tokens=30, sampling=sampling), ReplySettings())
     except KeyboardInterrupt:
         pytest.fail("Ctrl-C ended the chat")
     assert said and said != expected and expected.startswith(said) and "stopped" in capsys.readouterr().err

@@ -16,7 +16,7 @@ def run(tokens, stops=(), drops_first_space=False):
     for token in tokens:
         reply.add(token)
         pieces.append(reply.release())
-        if pieces[-1].met_stop:
+        if pieces[-1].stop:
             return pieces
     return [*pieces, reply.release(is_last=True)]
 
@@ -33,12 +33,12 @@ def test_text_stops_and_tokens_agree_for_every_kind_of_token(seed):
         stop = generator.choice(["b a", "€", "aa", "\ufffda", "zz"])
         pieces = run(tokens, [stop])
         text = "".join(piece.text for piece in pieces)
-        assert (text, pieces[-1].met_stop) == (decoded(tokens).split(stop)[0], stop in decoded(tokens))
+        assert (text, pieces[-1].stop == stop) == (decoded(tokens).split(stop)[0], stop in decoded(tokens))
 
         reported = [token for piece in pieces for token in piece.tokens]
         assert [token.id for token in reported] == tokens[: len(reported)]
         assert decoded(tokens[: len(reported)]).startswith(text)
-        if pieces[-1].met_stop:
+        if pieces[-1].stop:
             assert all(token.offset < len(text) for token in reported)
         for token in reported:
             if token.printed in TOKENS[:3]:

@@ -18,10 +18,10 @@ from tokenizer_support import load, sentencepiece
 
 import packlane
 from packlane import Sampling
+from packlane._chat.planner import ChatOptions, Planner
 from packlane._server.bodies import MAX_BODY_BYTES
 from packlane._server.completions import Completions
 from packlane._server.embeddings import Embedding
-from packlane._server.grammars import Grammars
 from packlane._text.conversation import Prompt
 from tools.oracle import streaming
 from tools.oracle.embedding_fixtures import write_bert
@@ -130,7 +130,7 @@ def test_a_schema_works_on_a_vocabulary_that_adds_a_space():
     metadata = sentencepiece(pieces, eos_token_id=2)
     tokenizer, size = load(metadata), len(metadata["tokenizer.ggml.tokens"])
     schema = {"type": "object", "properties": {"ok": {"const": 1}}, "required": ["ok"]}
-    matcher = Grammars(tokenizer, size).matcher(schema | {"additionalProperties": False})
+    matcher = Planner(tokenizer, size).plan_text(ChatOptions(json_schema=schema | {"additionalProperties": False})).constraints.answer.matcher
     tokens = []
     while not matcher.is_stopped():
         tokens.append(matcher.compute_logit_bias().index(200))

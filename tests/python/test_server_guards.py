@@ -150,10 +150,10 @@ def test_no_request_ends_the_server_or_outgrows_its_limits(chat_bundle):
 
 
 def test_an_abandoned_request_counts_until_its_work_ends(model, monkeypatch):
-    gate, render = threading.Event(), model._chat_prompt
+    gate, render = threading.Event(), model._planner.prompt
     started = []
     monkeypatch.setattr(
-        model, "_chat_prompt", lambda *call: (started.append(1), gate.wait(60), render(*call))[-1]
+        model._planner, "prompt", lambda *call: (started.append(1), gate.wait(60), render(*call))[-1]
     )
     with serving(Completions(model, "tiny"), queue=1) as client:
         try:

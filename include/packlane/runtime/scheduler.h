@@ -62,7 +62,7 @@ struct Event {
   std::optional<int32_t> token = std::nullopt;
   /// Whether the token is one of the prompt's, for `Request::scores_prompt`.
   bool is_of_prompt = false;
-  /// The token's own first.
+  /// The token's own first. A stop token has them too.
   std::vector<std::pair<int32_t, double>> logprobs = {};
   StopReason stop_reason = StopReason::kRunning;
   /// How many tokens of the prompt did not have to run.

@@ -30,6 +30,19 @@ def compile(
     progress.note(f"Wrote {output}")
 
 
+@with_compile_flags()
+def pull(
+    options: CompileOptions,
+    model: flags.ModelPath = None,
+    hub_name: flags.HubName = None,
+    offline: flags.Offline = False,
+    device: flags.Device = None,
+) -> None:
+    """Download and compile a model, so that its next start is quick and needs no network."""
+    bundle = _api.open_bundle(flags.model_path(model, hub_name, offline), options, device)
+    progress.note(f"Ready: {bundle.folder}")
+
+
 def convert(
     output: Annotated[Path, Option("-o", "--output", help="The GGUF file.")],
     model: Annotated[

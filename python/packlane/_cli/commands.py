@@ -6,7 +6,7 @@ import typer
 
 from .._errors import PacklaneError
 from .._system import progress
-from . import building, embedding, flags, housekeeping, reports, running, scoring, serving, targets, timing
+from . import building, embedding, housekeeping, pasted, reports, running, scoring, serving, targets, timing
 from .examples import EXAMPLES
 
 
@@ -28,6 +28,7 @@ for command in (
     serving.serve,
     embedding.embed,
     embedding.rerank,
+    building.pull,
     building.compile,
     building.convert,
     reports.inspect,
@@ -40,7 +41,7 @@ for command in (
     timing.bench,
     scoring.perplexity,
 ):
-    app.command(cls=flags.Command, epilog=_epilog(command.__name__))(command)
+    app.command(cls=pasted.Command, epilog=_epilog(command.__name__))(command)
 cache = typer.Typer(help="List or remove what Packlane keeps.", epilog=_epilog("cache"), no_args_is_help=True)
 cache.command()(housekeeping.ls)
 cache.command()(housekeeping.rm)

@@ -1,6 +1,5 @@
 """The flags of the compile options, made from the core's table."""
 
-import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
@@ -9,9 +8,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 from .. import _core
+from .flag_groups import Command, with_group
 from .flags import MAX_COUNT
-
-Command = Callable[..., None]
 
 _TYPES = {"flag": bool, "integer": int | None, "word": str | None, "path": Path | None}
 
@@ -29,23 +27,11 @@ def with_compile_flag(name: str) -> Callable[[Command], Command]:
 
 def _with_flags(is_wanted: Callable[[_core.Option], bool]) -> Callable[[Command], Command]:
     added = [_parameter(option) for option in _core.all_options() if is_wanted(option)]
+    return with_group("options", added, _given)
 
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command, assigned=("__name__", "__doc__"))
-        def with_options(**arguments: Any) -> None:
-            values = {parameter.name: arguments.pop(parameter.name) for parameter in added}
-            given = {
-                name: value for name, value in values.items() if value is not None and value is not False
-            }
-            command(options=given, **arguments)
 
-        own = [one for one in inspect.signature(command).parameters.values() if one.name != "options"]
-        # Typer reads both of these.
-        with_options.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
-        with_options.__annotations__ = {one.name: one.annotation for one in own + added}
-        return with_options
-
-    return decorate
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None and value is not False}
 
 
 def _parameter(option: _core.Option) -> inspect.Parameter:

@@ -1,47 +1,39 @@
-"""Replies on the terminal, and the chat."""
+"""The chat on the terminal."""
 
+import re
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 from .._errors import PacklaneError
 from .._runtime.model import Model
 from .._runtime.reply import Reply
-from .._runtime.sampling import Sampling
+from .._runtime.reply_settings import ReplySettings
 from .._system import progress
-from .._text.conversation import chat_prompt
+from .display import show
+from .flags import text_of
 
 Messages = list[dict[str, str]]
 
-_HELP = "Ctrl-C stops a reply, Alt-Enter starts a new line, /clear forgets the chat, and Ctrl-D ends it."
+_GREETING = "Ctrl-C stops a reply, /help lists the commands, and Ctrl-D ends the chat."
+_HELP = """\
+/read FILE  puts a text file before your next message
+/regen      writes the last reply again
+/clear      forgets the chat
+/bye        ends it, as /exit and Ctrl-D do
+//word      sends a message that starts with /word
+Ctrl-C stops a reply, and Alt-Enter starts a new line."""
+# A path such as /usr/bin is no command.
+_COMMAND = re.compile(r"(/+[\w?-]+)(?:\s+(.*))?", re.DOTALL)
 # Of the context, kept free for a reply.
 _REPLY_SHARE = 0.25
 
 
-def show(reply: Reply, shown: list[str] | None = None) -> None:
-    """Prints the reply as it comes. `shown` collects the pieces, also if Ctrl-C cuts it short."""
-    try:
-        for piece in reply:
-            if shown is not None:
-                shown.append(piece)
-            print(piece, end="", flush=True)
-    finally:
-        print(flush=True)
-    if reply.stop_reason == "context_full":
-        progress.note("note: the context is full; -c makes it longer")
-    # The prompt's pass picks the first token, and one more pass picks a stop token.
-    steps = len(reply.tokens) - (reply.stop_reason != "stop_token")
-    if steps < 0:
-        return
-    new = len(reply.prompt_tokens) - reply.cached_tokens
-    cached = f" after {reply.cached_tokens} cached" if reply.cached_tokens else ""
-    speeds = f"prompt: {new} tokens{cached}, {new / reply.prompt_seconds:.1f} tokens/s"
-    if steps > 0:
-        speeds += f"; reply: {len(reply.tokens)} tokens, {steps / reply.generation_seconds:.1f} tokens/s"
-    if reply.drafted_tokens:
-        speeds += f"; drafts: {reply.accepted_tokens} of {reply.drafted_tokens} tokens accepted"
-    progress.note(speeds)
+def answer(model: Model, messages: Messages, settings: ReplySettings) -> Reply:
+    return model._chat(messages, settings.options, settings.max_tokens, settings.sampling)
 
 
-def converse(model: Model, opening: Messages, max_tokens: int, sampling: Sampling) -> None:
+def converse(model: Model, opening: Messages, settings: ReplySettings) -> None:
     """`opening` holds the system message, if any, which is never forgotten."""
     from prompt_toolkit import PromptSession
     from prompt_toolkit.key_binding import KeyBindings
@@ -50,50 +42,97 @@ def converse(model: Model, opening: Messages, max_tokens: int, sampling: Samplin
     keys = KeyBindings()
     keys.add("escape", "enter")(lambda event: event.current_buffer.newline(copy_margin=False))
     session: PromptSession[str] = PromptSession("> ", key_bindings=keys, output=create_output(sys.stderr))
-    progress.note(_HELP)
-    turns: Messages = []
+    progress.note(_GREETING)
+    chat = Chat(model, opening, settings)
     while True:
         try:
-            line = session.prompt().strip()
-            if line == "/exit":
-                return
-            if line == "/clear":
-                turns = []
-            elif line:
-                asked = _fitting(model, opening, [*turns, {"role": "user", "content": line}], max_tokens)
-                reply = model.chat(opening + asked, max_tokens=max_tokens, sampling=sampling)
-                turns = [*asked, {"role": "assistant", "content": _until_interrupted(reply)}]
+            chat.take(session.prompt().strip())
         except EOFError:
             return
         except KeyboardInterrupt:
             pass
-        except PacklaneError as error:
+        except (PacklaneError, OSError) as error:
             progress.note(f"error: {error}")
 
 
-def _until_interrupted(reply: Reply) -> str:
+class Chat:
+    def __init__(self, model: Model, opening: Messages, settings: ReplySettings) -> None:
+        self.turns: Messages = []
+        self._model = model
+        self._opening = opening
+        self._settings = settings
+        self._files: list[str] = []
+
+    def take(self, line: str) -> None:
+        """Raises `EOFError` if the line ends the chat."""
+        command = _COMMAND.fullmatch(line)
+        if not command or line.startswith("//"):
+            self._send(line[1:] if command else line)
+            return
+        match command[1].lower(), command[2]:
+            case "/bye" | "/exit" | "/quit", None:
+                raise EOFError
+            case "/help" | "/?", _:
+                progress.note(_HELP)
+            case "/clear", None:
+                self.turns, self._files = [], []
+            case "/regen", None:
+                self._regenerate()
+            case "/read", str(name):
+                # A file that is dragged to a terminal arrives in quotes.
+                path = Path(name.strip("'\"")).expanduser()
+                self._files.append(f"File {path.name}:\n\n{text_of(path).strip()}")
+                progress.note(f"{path} will go with your next message.")
+            case _:
+                raise PacklaneError(
+                    f"{line[:40]!r} is not a command, and was not sent; /help lists the commands"
+                )
+
+    def _send(self, text: str) -> None:
+        if text:
+            # A file that does not fit the context must not spoil the messages after it.
+            content, self._files = "\n\n".join([*self._files, text]), []
+            self._reply_to([*self.turns, {"role": "user", "content": content}])
+
+    def _regenerate(self) -> None:
+        if not self.turns:
+            raise PacklaneError("there is no reply yet")
+        sampling = self._settings.sampling
+        if sampling.seed is not None and sampling.seed != -1:
+            self._settings = replace(
+                self._settings, sampling=replace(sampling, seed=sampling.seed % 2**64 + 1)
+            )
+        self._reply_to(self.turns[:-1])
+
+    def _reply_to(self, turns: Messages) -> None:
+        asked = self._fitting(turns)
+        reply = answer(self._model, self._opening + asked, self._settings)
+        self.turns = [*asked, {"role": "assistant", "content": _until_interrupted(reply, self._settings)}]
+
+    def _fitting(self, turns: Messages) -> Messages:
+        """The turns without as many of the oldest as leaves room for a reply."""
+
+        def length(kept: Messages) -> int:
+            return len(self._model._planner.prompt(self._opening + kept, self._settings.options).tokens)
+
+        context, max_tokens = self._model.context_length, self._settings.max_tokens
+        room = int(context * _REPLY_SHARE)
+        if length(turns) + (room if max_tokens < 0 else min(room, max_tokens)) <= context:
+            return turns
+        # What is kept must be computed again, so make room for several turns at once.
+        kept = turns
+        while len(kept) > 1 and length(kept) > context // 2:
+            kept = kept[2:]
+        if kept is not turns and length(kept) <= context:
+            forgotten = len(turns) - len(kept)
+            progress.note(f"note: the context is full, so the oldest {forgotten} messages are forgotten")
+        return kept
+
+
+def _until_interrupted(reply: Reply, settings: ReplySettings) -> str:
     shown: list[str] = []
     try:
-        show(reply, shown)
+        show(reply, settings, shown)
     except KeyboardInterrupt:
         progress.note("note: stopped")
     return "".join(shown)
-
-
-def _fitting(model: Model, opening: Messages, turns: Messages, max_tokens: int) -> Messages:
-    """The turns without as many of the oldest as leaves room for a reply."""
-
-    def length(kept: Messages) -> int:
-        return len(chat_prompt(model._tokenizer.result(), opening + kept).tokens)
-
-    room = int(model.context_length * _REPLY_SHARE)
-    if length(turns) + (room if max_tokens < 0 else min(room, max_tokens)) <= model.context_length:
-        return turns
-    # What is kept must be computed again, so make room for several turns at once.
-    kept = turns
-    while len(kept) > 1 and length(kept) > model.context_length // 2:
-        kept = kept[2:]
-    if kept is not turns and length(kept) <= model.context_length:
-        forgotten = len(turns) - len(kept)
-        progress.note(f"note: the context is full, so the oldest {forgotten} messages are forgotten")
-    return kept

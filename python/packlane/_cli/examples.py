@@ -2,7 +2,7 @@
 
 EXAMPLES = {
     "run": [
-        "run -hf HuggingFaceTB/SmolLM2-135M-Instruct",
+        "run HuggingFaceTB/SmolLM2-135M-Instruct",
         'run -m model.gguf -p "Why is the sky blue?" -n 200',
     ],
     "serve": ["serve -m model.gguf --port 8080 -np 4"],
@@ -11,6 +11,7 @@ EXAMPLES = {
         "embed -m minilm.gguf -f text.txt -o out.npy",
     ],
     "rerank": ['rerank -m reranker.gguf -q "Why is the sky blue?" -f passages.txt --top-n 3'],
+    "pull": ["pull HuggingFaceTB/SmolLM2-135M-Instruct"],
     "compile": ["compile -m model.gguf -o bundle", "compile -m model.gguf -o bundle --emit mlir -c 8192"],
     "convert": ["convert -hf HuggingFaceTB/SmolLM2-135M-Instruct --type Q8_0 -o smollm2.gguf"],
     "inspect": ["inspect -m model.gguf", "inspect -m model.gguf --graph layer.svg"],

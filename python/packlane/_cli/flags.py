@@ -1,13 +1,12 @@
 """The flags that several commands share."""
 
-from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
-from typer.core import TyperCommand
 
 from .. import _core
+from .._bundle.bundle import MANIFEST
 from .._bundle.options import RuntimeName
 from .._errors import PacklaneError
 from .._runtime.embedder import Pooling
@@ -16,22 +15,10 @@ from .._text.chat_formats import template_source
 
 MAX_COUNT = 2**30
 
-# A second value for one of these is an input of its own, and not a correction of the first.
-_INPUTS = ("model", "hub_name", "repo", "prompt", "query", "file", "system", "tokens", "base")
-
-
-class Command(TyperCommand):
-    """Refuses a second model or text, where the parser would keep only the last."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        *_, given = self.make_parser(ctx).parse_args(list(args))
-        for flag, count in Counter(given).items():
-            if count > 1 and flag.name in _INPUTS and not ctx.resilient_parsing:
-                raise PacklaneError(f"{flag.opts[0]} is given {count} times, and {self.name} takes one")
-        return super().parse_args(ctx, args)
-
-
-ModelPath = Annotated[Path | None, Option("-m", "--model", help="A GGUF file or a bundle.")]
+ModelPath = Annotated[
+    Path | None,
+    Option("-m", "--model", help="A GGUF file, a bundle or a checkpoint's folder. The flag may be left out."),
+]
 HubName = Annotated[
     str | None, Option("-hf", "--hf-repo", metavar="USER/REPO[:QUANT]", help="A model on Hugging Face.")
 ]
@@ -73,10 +60,15 @@ MaxDraft = Annotated[
 PoolingChoice = Annotated[Pooling | None, Option(case_sensitive=False, help="By default the model's own.")]
 
 
+def text_or_file(flag: str, given: str | None, file: Path | None) -> str | None:
+    """For a flag that has a twin whose name ends in -file."""
+    if given is not None and file:
+        raise PacklaneError(f"give {flag} or {flag}-file, not both")
+    return text_of(file) if file else given
+
+
 def chat_template(name: str | None, file: Path | None) -> str | None:
-    if name is not None and file:
-        raise PacklaneError("give --chat-template or --chat-template-file, not both")
-    template = text_of(file) if file else name
+    template = text_or_file("--chat-template", name, file)
     return None if template is None else template_source(template)
 
 
@@ -87,7 +79,11 @@ def files_of(model: Path) -> list[Path]:
 
 def model_path(model: Path | None, hub_name: str | None, offline: bool) -> Path:
     if model and not hub_name:
-        return model
+        if not (model / "config.json").is_file() or (model / MANIFEST).exists():
+            return model
+        from .._hub import converted_checkpoint
+
+        return converted_checkpoint(model)
     if model or not hub_name:
         raise PacklaneError("name one model, with -m PATH or -hf USER/REPO")
     from .._hub import fetch_model

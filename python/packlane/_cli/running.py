@@ -3,70 +3,46 @@
 import json
 import re
 import sys
-from dataclasses import fields
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from .. import _api, _core
 from .._bundle.options import CompileOptions
 from .._errors import PacklaneError
-from .._runtime.sampling import DEFAULTS, Sampling
+from .._runtime.reply_settings import ReplySettings
 from .._runtime.speculation import Speculation
 from .._system.output import Output
 from .._text import templates
 from .._text.tokenizer import Tokenizer
 from . import flags
 from .compile_flags import with_compile_flag, with_compile_flags
-from .conversation import converse, show
+from .conversation import answer, converse
+from .display import show
+from .reply_flags import with_reply_flags
 from .stdin import beside_a_prompt, read_stdin
 
 
-def _with_default(name: str, meaning: str) -> str:
-    return f"{meaning} By default the model's own, or else {DEFAULTS[name]}."
-
-
 @with_compile_flags(but=("slots",))
+@with_reply_flags
 def run(
     options: CompileOptions,
-    call: typer.Context,
+    settings: ReplySettings,
     model: flags.ModelPath = None,
     hub_name: flags.HubName = None,
     offline: flags.Offline = False,
     prompt: Annotated[str | None, Option("-p", "--prompt", help="Without one, chat or read stdin.")] = None,
     file: flags.TextFile = None,
     system: Annotated[str | None, Option("-sys", "--system-prompt", help="The system message.")] = None,
+    system_file: Annotated[
+        Path | None, Option("-sysf", "--system-prompt-file", help="The same from a file.")
+    ] = None,
     no_chat: Annotated[
         bool, Option("--no-chat", help="Continue the text, without the chat template.")
     ] = False,
-    max_tokens: Annotated[
-        int,
-        Option("-n", "--n-predict", min=-1, max=flags.MAX_COUNT, help="The longest reply; -1 is no limit."),
-    ] = -1,
     chat_template: flags.ChatTemplate = None,
     chat_template_file: flags.ChatTemplateFile = None,
-    temperature: Annotated[
-        float | None, Option("--temp", help=_with_default("temperature", "0 picks the likeliest token."))
-    ] = None,
-    top_k: Annotated[
-        int | None, Option(min=-1, max=flags.MAX_COUNT, help=_with_default("top_k", "0 keeps all tokens."))
-    ] = None,
-    top_p: Annotated[float | None, Option(help=_with_default("top_p", "1 keeps all tokens."))] = None,
-    min_p: Annotated[float | None, Option(help=_with_default("min_p", "0 keeps all tokens."))] = None,
-    repeat_penalty: Annotated[
-        float | None, Option(help=_with_default("repeat_penalty", "1 is none."))
-    ] = None,
-    repeat_last_n: Annotated[
-        int | None,
-        Option(
-            min=-1,
-            max=flags.MAX_COUNT,
-            help=_with_default("repeat_last_n", "Tokens that the penalty looks back."),
-        ),
-    ] = None,
-    seed: Annotated[int, Option("-s", "--seed", help="-1 picks a new one.")] = -1,
     spec_type: flags.SpecType = None,
     draft_model: flags.DraftModel = None,
     min_draft: flags.MinDraft = Speculation.min_draft,
@@ -77,6 +53,7 @@ def run(
 ) -> None:
     """Answer a prompt, or chat."""
     text = _prompt_text(prompt, file)
+    system = flags.text_or_file("--system-prompt", system, system_file)
     template = flags.chat_template(chat_template, chat_template_file)
     if not no_chat:
         templates.prepare()
@@ -89,24 +66,27 @@ def run(
         speculation=flags.speculation(spec_type, draft_model, min_draft, max_draft),
         **options,
     )
-    sampling = Sampling(**{setting.name: call.params[setting.name] for setting in fields(Sampling)})
     messages = [] if system is None else [{"role": "system", "content": system}]
     if not no_chat and loaded.has_chat_template:
         if text is None:
-            converse(loaded, messages, max_tokens, sampling)
+            converse(loaded, messages, settings)
         else:
-            show(
-                loaded.chat(
-                    [*messages, {"role": "user", "content": text}], max_tokens=max_tokens, sampling=sampling
-                )
-            )
+            show(answer(loaded, [*messages, {"role": "user", "content": text}], settings), settings)
     elif text is None or messages:
         raise PacklaneError(
             "without a chat template, give a prompt with -p or -f, and no system message; "
             "--chat-template names a template"
         )
     else:
-        show(loaded.generate(text, max_tokens=max_tokens, sampling=sampling))
+        shape = settings.options
+        reply = loaded.generate(
+            text,
+            max_tokens=settings.max_tokens,
+            sampling=settings.sampling,
+            json_schema=shape.json_schema,
+            grammar=shape.grammar,
+        )
+        show(reply, settings)
 
 
 def _prompt_text(prompt: str | None, file: Path | None) -> str | None:

@@ -5,15 +5,13 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from .. import _core
-from .._text.reply_text import ReplyText, TextToken
+from .._text.reply_text import Logprobs, ReplyText, TextPiece
 
 FinishReason = Literal["stop", "length"]
 
 
 @dataclass(frozen=True)
-class Piece:
-    text: str
-    tokens: list[TextToken]
+class Piece(TextPiece):
     finish_reason: FinishReason | None = None
 
 
@@ -32,6 +30,9 @@ class Job:
     is_over: bool = False
     stop_reason: str = "running"
     tokens: list[int] = field(default_factory=list)
+    prompt_logprobs: list[Logprobs] = field(default_factory=list)
+    """For each token of the prompt but the first, if the request scores them."""
+    stop_logprobs: Logprobs = ()
     cached_tokens: int = 0
     drafted_tokens: int = 0
     accepted_tokens: int = 0
@@ -60,14 +61,18 @@ class Job:
         """Delivers the text that can no longer turn out to be a stop string."""
         self.cached_tokens, self.stop_reason = event.cached_tokens, event.stop_reason
         self.drafted_tokens, self.accepted_tokens = event.drafted_tokens, event.accepted_tokens
-        if event.token is not None:
+        if event.is_of_prompt:
+            self.prompt_logprobs.append(event.logprobs)
+        elif event.token is None:
+            self.stop_logprobs = event.logprobs
+        else:
             self.tokens.append(event.token)
             self.text.add(event.token, event.logprobs)
         has_ended = event.stop_reason != "running"
         piece = self.text.release(is_last=has_ended)
         finish_reason: FinishReason | None = None
-        if piece.met_stop or has_ended:
-            finish_reason = "stop" if piece.met_stop or event.stop_reason == "stop_token" else "length"
+        if piece.stop or has_ended:
+            finish_reason = "stop" if piece.stop or event.stop_reason == "stop_token" else "length"
             self.is_over = True
-        if piece.text or finish_reason:
-            self.deliver(Piece(piece.text, piece.tokens, finish_reason))
+        if piece.deltas or finish_reason:
+            self.deliver(Piece(piece.deltas, piece.tokens, piece.stop, finish_reason))

@@ -1,5 +1,6 @@
 """A loaded model: generation, logits and tokenizing."""
 
+import functools
 import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,7 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._bundle.bundle import Bundle
-from .._text.conversation import Prompt, chat_prompt
+from .._chat.masks import Masks
+from .._chat.parser import Layout, ReplyParser
+from .._chat.planner import ChatOptions, Form, Planner
+from .._text.conversation import Prompt
+from .._text.reply_text import ReplyText
 from .engine import Engine
 from .loading import check_tokens, load_parts, open_session, require_finite
 from .reply import Reply
@@ -17,6 +22,8 @@ from .speculation import Speculation, require_same_tokens
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
+
+_PLAIN = Form()
 
 
 class Model:
@@ -54,25 +61,53 @@ class Model:
         return self._tokenizer.result().encode(text, add_bos=add_bos, parse_special=parse_special)
 
     def generate(
-        self, prompt: str, *, max_tokens: int | None = None, sampling: Sampling | None = None
-    ) -> Reply:
-        """Continues the text as it is, without the chat template."""
-        return self._start(Prompt(self._prompt_tokens(prompt)), max_tokens, sampling)
-
-    def chat(
         self,
-        messages: str | Sequence[Mapping[str, str]],
+        prompt: str,
         *,
         max_tokens: int | None = None,
         sampling: Sampling | None = None,
+        json_schema: Mapping[str, Any] | None = None,
+        grammar: str | None = None,
+    ) -> Reply:
+        """Continues the text as it is, without the chat template."""
+        form = self._planner.plan_text(ChatOptions(json_schema=json_schema, grammar=grammar))
+        return self._start(Prompt(self._prompt_tokens(prompt)), max_tokens, sampling, form)
+
+    def chat(
+        self,
+        messages: str | Sequence[Mapping[str, Any]],
+        *,
+        max_tokens: int | None = None,
+        sampling: Sampling | None = None,
+        tools: Sequence[Mapping[str, Any]] = (),
+        tool_choice: str | Mapping[str, Any] = "auto",
+        parallel_tool_calls: bool = True,
+        json_schema: Mapping[str, Any] | None = None,
+        grammar: str | None = None,
+        reasoning: bool | None = None,
+        reasoning_effort: str | None = None,
+        reasoning_budget: int | None = None,
+        template_variables: Mapping[str, Any] | None = None,
     ) -> Reply:
         """Answers one message from the user, or a list of messages with `role` and `content`.
 
-        If the last message is the assistant's, the reply continues it.
+        If the last message is the assistant's, the reply continues it. Messages, `tools` and `tool_choice`
+        are as in OpenAI's chat API. A JSON schema or a GBNF grammar binds the answer, and not the thoughts.
+        `reasoning` switches those on or off, and `reasoning_budget` limits their tokens.
         """
-        if isinstance(messages, str):
-            messages = [{"role": "user", "content": messages}]
-        return self._start(self._chat_prompt(messages), max_tokens, sampling)
+        options = ChatOptions(
+            tools=tools or (),
+            tool_choice=tool_choice,
+            parallel_tool_calls=parallel_tool_calls,
+            json_schema=json_schema,
+            grammar=grammar,
+            reasoning=reasoning,
+            reasoning_effort=reasoning_effort,
+            reasoning_budget=reasoning_budget,
+            template_variables=template_variables or {},
+        )
+        turns = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        return self._chat(turns, options, max_tokens, sampling)
 
     def logits(self, tokens: Sequence[int], *, stepwise: bool = False) -> "NDArray[np.float32]":
         """`[tokens, vocabulary]`, computed in batches or, if `stepwise`, token by token."""
@@ -100,16 +135,16 @@ class Model:
     def _prompt_tokens(self, text: str, *, parse_special: bool = True) -> list[int]:
         return self._tokenizer.result().encode_prompt(text, parse_special=parse_special)
 
-    def _chat_prompt(
-        self,
-        messages: Sequence[Mapping[str, Any]],
-        variables: Mapping[str, Any] | None = None,
-        limit: int | None = None,
-    ) -> Prompt:
+    @functools.cached_property
+    def _planner(self) -> Planner:
         needs_checkpoints = not self._session.memory.can_rewind_anywhere
-        return chat_prompt(
-            self._tokenizer.result(), messages, variables, limit, finds_stable_part=needs_checkpoints
-        )
+        return Planner(self._tokenizer.result(), self.vocabulary_size, finds_stable_part=needs_checkpoints)
+
+    def _chat(
+        self, messages: Sequence[Any], options: ChatOptions, max_tokens: int | None, sampling: Sampling | None
+    ) -> Reply:
+        prompt = self._planner.prompt(messages, options)
+        return self._start(prompt, max_tokens, sampling, self._planner.form(prompt, options))
 
     def _logit_rows(self, tokens: Sequence[int], first: int = 0) -> "Iterator[NDArray[np.float32]]":
         """The logits after each token from `first` on, a few rows at a time."""
@@ -135,24 +170,45 @@ class Model:
         self._session.memory.keep_prefix(0, 0)
 
     def _request(
-        self, prompt: Prompt, max_tokens: int, sampling: Sampling, more_stop_tokens: Sequence[int] = ()
+        self,
+        prompt: Prompt,
+        max_tokens: int,
+        sampling: Sampling,
+        form: Form = _PLAIN,
+        *,
+        more_stop_tokens: Sequence[int] = (),
+        biases: dict[int, float] | None = None,
     ) -> _core.Request:
         settings = self._tokenizer.result().settings
-        stops = [
-            token for token in (*settings.stop_tokens, *more_stop_tokens) if token < self.vocabulary_size
-        ]
+        own_stops = [token for token in settings.stop_tokens if token not in form.markers]
+        stops = [token for token in (*own_stops, *more_stop_tokens) if token < self.vocabulary_size]
         request = _core.Request(prompt.tokens, core_sampling(sampling, settings.sampling), stops, max_tokens)
         request.is_repeatable = is_repeatable(sampling, settings.sampling)
         request.stable_tokens = prompt.stable_tokens
         request.suppressed_tokens = [
             token for token in settings.suppressed_tokens if token < self.vocabulary_size
         ]
+        request.adjustments = _core.LogitAdjustments(
+            biases or {}, sampling.presence_penalty or 0, sampling.frequency_penalty or 0
+        )
+        if form.constraints:
+            request.constrain(Masks(form.layout or Layout(first_phase="answer"), form.constraints))
         return request
 
-    def _start(self, prompt: Prompt, max_tokens: int | None, sampling: Sampling | None) -> Reply:
-        request = self._request(prompt, -1 if max_tokens is None else max_tokens, sampling or Sampling())
+    def _reply_text(self, prompt: Prompt, form: Form, stops: Sequence[str] = ()) -> ReplyText:
+        parser = ReplyParser(form.layout) if form.layout else None
+        return self._tokenizer.result().reply_text(
+            prompt.tokens, opens_turn=prompt.opens_turn, stops=stops, markers=form.markers, parser=parser
+        )
+
+    def _start(
+        self, prompt: Prompt, max_tokens: int | None, sampling: Sampling | None, form: Form = _PLAIN
+    ) -> Reply:
+        request = self._request(
+            prompt, -1 if max_tokens is None else max_tokens, sampling or Sampling(), form
+        )
         self._engine.scheduler.check(request)
-        text = self._tokenizer.result().reply_text(prompt.tokens, opens_turn=prompt.opens_turn)
+        text = self._reply_text(prompt, form)
         with self._lock:
             self._supersede_own_replies()
             self._replies.add(reply := Reply(self._engine, self._lock, request, text))

@@ -1,5 +1,6 @@
 """How the next token is picked: the caller's choices, then the model's own, then llama.cpp's defaults."""
 
+import math
 import secrets
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -26,6 +27,7 @@ DEFAULTS = {
     "repeat_penalty": 1.0,
     "repeat_last_n": 64,
 }
+PENALTIES = ("presence_penalty", "frequency_penalty")
 
 # These switch on samplers that Packlane lacks.
 _UNSUPPORTED_KEYS = ("general.sampling.mirostat", "general.sampling.xtc_probability")
@@ -43,6 +45,10 @@ class Sampling:
     min_p: float | None = None
     repeat_penalty: float | None = None
     repeat_last_n: int | None = None
+    presence_penalty: float | None = None
+    """It is taken from the logit of each token that the reply holds already."""
+    frequency_penalty: float | None = None
+    """The same, for each time that the reply holds it."""
     seed: int | None = None
     """None or -1 gives a new one for each reply."""
 
@@ -50,6 +56,9 @@ class Sampling:
 def core_sampling(sampling: Sampling, model_settings: Mapping[str, Any]) -> _core.SamplingOptions:
     given = {name: value for name, value in asdict(sampling).items() if value is not None}
     settings: dict[str, Any] = {**DEFAULTS, **model_settings, **given}
+    for name in PENALTIES:
+        if not math.isfinite(settings.pop(name, 0)):
+            raise PacklaneError(f"{name} must be a finite number")
     seed = secrets.randbits(64) if settings.get("seed", -1) == -1 else settings["seed"] % 2**64
     top_k = 0 if settings["top_k"] == -1 else settings["top_k"]
     return _core.SamplingOptions(**settings | {"seed": seed, "top_k": top_k})

@@ -1,1 +1,1 @@
-"""The OpenAI-compatible server. docs/server.md is its manual."""
+"""The server, with the APIs of OpenAI and Anthropic. docs/server.md is its manual."""

@@ -56,11 +56,10 @@ class Access:
         """The client, as far as it can be told from others: by its key or, without keys, by its address."""
         if not self.keys:
             return request.client and request.client.host
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        given = (bearer if scheme.lower() == "bearer" else "", request.headers.get("x-api-key", ""))
         for number, key in enumerate(self.keys):
-            if scheme.lower() == "bearer" and secrets.compare_digest(
-                given.strip().encode("latin-1"), key.encode()
-            ):
+            if any(secrets.compare_digest(one.strip().encode("latin-1"), key.encode()) for one in given):
                 return number
         raise ApiError(401, "the API key is missing or wrong", code="invalid_api_key")
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 from starlette.responses import Response
 
 from .errors import ApiError
+from .records import Record
 
 T = TypeVar("T")
 
@@ -21,19 +22,20 @@ class Queue:
         self.requests = 0
         self._capacity = capacity
 
-    def admit(self, body: bytes, client: Hashable) -> "Call":
+    def admit(self, client: Hashable, record: Record) -> "Call":
         if self.requests >= self._capacity:
             raise ApiError(429, f"the server is busy with {self.requests} requests", code="queue_full")
         self.requests += 1
-        return Call(self, body, client)
+        return Call(self, client, record)
 
 
 class Call:
     """It keeps its place in the queue for as long as work is done for it, whatever its client does."""
 
-    def __init__(self, queue: Queue, body: bytes, client: Hashable) -> None:
-        self.body = body
+    def __init__(self, queue: Queue, client: Hashable, record: Record) -> None:
+        self.body: dict[str, Any] = {}
         self.client = client
+        self.record = record
         self.cleanup = ExitStack()
         """Runs when the response has been sent, or the client has gone."""
         self._queue = queue
@@ -68,6 +70,7 @@ Handler = Callable[[Call], Awaitable[Response]]
 class Service(Protocol):
     """A loaded model, with the routes that it answers."""
 
+    name: str
     slots: int
 
     @property

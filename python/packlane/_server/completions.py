@@ -1,51 +1,71 @@
 """The routes of a model that generates text."""
 
-import asyncio
 import secrets
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 
-import llguidance
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
-from .. import _core
+from .._chat.matchers import OptionError
+from .._chat.planner import Form
 from .._errors import PacklaneError
 from .._runtime.job import Deliver, Job, Piece
 from .._runtime.loading import check_tokens
 from .._runtime.model import Model
+from .._runtime.reply_settings import ReplySettings
 from .._text.conversation import Prompt
+from .._text.reply_text import TextToken
 from .._text.tokenizer import TextTooLong
+from .anthropic_api import MessageReplies, Messages
 from .call import Call
+from .chat_parameters import Chat, ChatCompletion
+from .choices import Choices
 from .engine_thread import EngineThread
 from .errors import ApiError, model_failure
-from .grammars import Grammars, token_masks
-from .parameters import ChatCompletion, Completion, Generation
-from .replies import ChatReplies, Replies, TextReplies, event, usage_of
+from .events import Json
+from .parameters import MAX_CHOICES, Completion, Generation
+from .records import Usage
+from .replies import ChatReplies, Replies, TextReplies, joined
+from .responses_api import ResponseReplies, Responses
+from .tokenizing import MAX_TOKENS, token_routes
 
 MAX_LOGPROBS = 4_000_000
 
 
 @dataclass(frozen=True)
 class _Order:
-    """A request that has been checked, with a prompt for each of its choices."""
+    """A request that has been checked. It has `n` choices for each prompt."""
 
     request: Generation
     prompts: list[Prompt]
-    alternatives: int | None
-    matcher: llguidance.LLMatcher | None
+    form: Form
+    cache_scope: str
+    echoes: bool = False
 
 
 class Completions:
-    def __init__(self, model: Model, name: str) -> None:
-        self._model = model
-        self._name = name
-        self._tokenizer = model._tokenizer.result()
-        self._controls = {added.content: token for token, added in self._tokenizer.controls.items()}
-        self._grammars = Grammars(self._tokenizer, model.vocabulary_size)
-        self._engine = EngineThread(model._engine)
+    def __init__(self, model: Model, name: str, defaults: ReplySettings | None = None) -> None:
+        self.name = name
         self.slots = model._slots
-        self.routes = {"/v1/chat/completions": self._chat, "/v1/completions": self._complete}
+        self._model = model
+        self._defaults = defaults or ReplySettings()
+        self._tokenizer = model._tokenizer.result()
+        self._planner = model._planner
+        self._controls = {added.content: token for token, added in self._tokenizer.controls.items()}
+        # A default that no request could use is refused now.
+        self._planner.plan_text(self._defaults.options)
+        model._engine.scheduler.check(model._request(Prompt([0]), 1, self._defaults.sampling))
+        self._engine = EngineThread(model._engine)
+        self.routes = {
+            "/v1/chat/completions": self._chat,
+            "/v1/completions": self._complete,
+            "/v1/responses": self._responses,
+            "/v1/messages": self._messages,
+            "/v1/messages/count_tokens": self._count_tokens,
+            **token_routes(self._tokenizer, model.vocabulary_size),
+        }
 
     @property
     def busy_slots(self) -> int:
@@ -55,44 +75,68 @@ class Completions:
         self._engine.close()
 
     async def _chat(self, call: Call) -> Response:
+        request = await call.in_thread(partial(ChatCompletion.parse, call.body))
+        return await self._answer(
+            call, request, ChatReplies(request, self.name, self._tokenizer, self._defaults)
+        )
+
+    async def _responses(self, call: Call) -> Response:
+        request = await call.in_thread(partial(Responses.parse, call.body))
+        return await self._answer(call, request, ResponseReplies(request, self.name))
+
+    async def _messages(self, call: Call) -> Response:
+        request = await call.in_thread(partial(Messages.parse, call.body))
+        return await self._answer(call, request, MessageReplies(request, self.name))
+
+    async def _count_tokens(self, call: Call) -> Response:
+        def count(body: Json) -> int:
+            request = Messages.parse(body)
+            limit = max(MAX_TOKENS, self._model.context_length)
+            with self._checking(request, "messages"):
+                return len(
+                    self._planner.prompt(
+                        request.conversation(), request.options(self._defaults), limit
+                    ).tokens
+                )
+
+        return JSONResponse({"input_tokens": await call.in_thread(partial(count, call.body))})
+
+    async def _answer(self, call: Call, request: Chat, replies: Replies) -> Response:
         return await self._respond(
-            call, await call.in_thread(lambda: self._chat_order(call.body)), ChatReplies
+            call, await call.in_thread(partial(self._chat_order, call, request)), replies
         )
 
     async def _complete(self, call: Call) -> Response:
-        return await self._respond(
-            call, await call.in_thread(lambda: self._text_order(call.body)), TextReplies
-        )
+        order = await call.in_thread(partial(self._text_order, call))
+        return await self._respond(call, order, TextReplies(order.request, self.name, self._tokenizer))
 
-    def _chat_order(self, body: bytes) -> _Order:
-        request = ChatCompletion.parse(body)
-        if request.top_logprobs and not request.logprobs:
-            raise ApiError(400, "top_logprobs needs logprobs to be true", param="top_logprobs")
-        messages = [message.for_template() for message in request.messages]
-        with self._checking("messages"):
-            limit = self._model.context_length
-            prompt = self._checked(self._model._chat_prompt(messages, request.template_variables(), limit))
-        return self._order(request, [prompt], request.top_logprobs if request.logprobs else None)
+    def _chat_order(self, call: Call, request: Chat) -> _Order:
+        options = request.options(self._defaults)
+        with self._checking(request, request.messages_name):
+            prompt = self._checked(
+                self._planner.prompt(request.conversation(), options, self._model.context_length)
+            )
+            return self._order(call, request, [prompt], self._planner.form(prompt, options))
 
-    def _text_order(self, body: bytes) -> _Order:
-        request = Completion.parse(body)
-        limit = self._model.context_length
-        with self._checking("prompt"):
+    def _text_order(self, call: Call) -> _Order:
+        request = Completion.parse(call.body)
+        encode = partial(self._tokenizer.encode_prompt, limit=self._model.context_length)
+        with self._checking(request, "prompt"):
             prompts = [
-                self._checked(
-                    Prompt(self._tokenizer.encode_prompt(one, limit=limit) if isinstance(one, str) else one)
-                )
-                for one in request.prompt
+                self._checked(Prompt(encode(one) if isinstance(one, str) else one)) for one in request.prompt
             ]
-        return self._order(request, prompts, request.logprobs)
+            form = self._planner.plan_text(request.options(self._defaults))
+        return self._order(call, request, prompts, form, echoes=request.echo)
 
     @contextmanager
-    def _checking(self, param: str) -> Iterator[None]:
+    def _checking(self, request: Generation, param: str) -> Iterator[None]:
         try:
             yield
         except TextTooLong as error:
             message = f"{param}: {error}, but the context holds only {self._model.context_length}"
             raise ApiError(400, message, param=param, code="context_length_exceeded") from error
+        except OptionError as error:
+            raise _option_error(request, error) from error
         except PacklaneError as error:
             raise ApiError(400, f"{param}: {error}", param=param) from error
 
@@ -102,111 +146,116 @@ class Completions:
         check_tokens(prompt.tokens, self._model.context_length, self._model.vocabulary_size)
         return prompt
 
-    def _order(self, request: Generation, prompts: list[Prompt], alternatives: int | None) -> _Order:
-        limit, context = request.max_tokens, self._model.context_length
+    def _order(
+        self, call: Call, request: Generation, prompts: list[Prompt], form: Form, *, echoes: bool = False
+    ) -> _Order:
+        call.body = {}
+        if len(prompts) * request.n > MAX_CHOICES:
+            raise ApiError(400, f"n: a request may have at most {MAX_CHOICES} choices in all", param="n")
+        limit, context = request.token_limit(self._defaults), self._model.context_length
         longest = context if limit < 0 else min(limit, context)
-        if alternatives is not None and len(prompts) * longest * (1 + alternatives) > MAX_LOGPROBS:
+        tokens = request.n * sum(longest + echoes * len(prompt.tokens) for prompt in prompts)
+        if request.alternatives is not None and tokens * (1 + request.alternatives) > MAX_LOGPROBS:
             message = f"logprobs: a reply may hold at most {MAX_LOGPROBS} of them; lower max_tokens"
             raise ApiError(400, message, param="logprobs")
-        schema = request.json_schema()
-        return _Order(
-            request, prompts, alternatives, None if schema is None else self._grammars.matcher(schema)
-        )
+        scope = ascii((call.client, request.cache_salt)) if request.cache_prompt else secrets.token_hex()
+        return _Order(request, prompts, form, scope, echoes)
 
-    def _job(self, call: Call, order: _Order, index: int, deliver: Deliver) -> Job:
-        asked, prompt = order.request, order.prompts[index]
+    def _job(self, order: _Order, index: int, deliver: Deliver) -> Job:
+        asked = order.request
+        prompt, sampling = order.prompts[index // asked.n], asked.sampling(self._defaults)
+        if sampling.seed is not None and sampling.seed != -1:
+            sampling = replace(sampling, seed=(sampling.seed + index % asked.n) % 2**64)
         # A control token prints nothing, so a stop string that spells one stands for the token.
         named = [self._controls[stop] for stop in asked.stops() if stop in self._controls]
-        request = self._model._request(prompt, asked.max_tokens, asked.sampling(), named)
         biases = {int(token): bias for token, bias in asked.logit_bias.items()}
-        request.adjustments = _core.LogitAdjustments(biases, asked.presence_penalty, asked.frequency_penalty)
-        request.top_logprobs = order.alternatives
-        request.cache_scope = (
-            ascii((call.client, asked.cache_salt)) if asked.cache_prompt else secrets.token_hex()
+        request = self._model._request(
+            prompt,
+            asked.token_limit(self._defaults),
+            sampling,
+            order.form,
+            more_stop_tokens=named,
+            biases=biases,
         )
-        if order.matcher:
-            request.constrain(token_masks(order.matcher))
-        text = self._tokenizer.reply_text(prompt.tokens, opens_turn=prompt.opens_turn, stops=asked.stops())
-        return Job(request, len(prompt.tokens), text, deliver)
+        request.top_logprobs = asked.alternatives
+        request.scores_prompt = order.echoes and asked.alternatives is not None
+        request.cache_scope = order.cache_scope
+        return Job(
+            request, len(prompt.tokens), self._model._reply_text(prompt, order.form, asked.stops()), deliver
+        )
 
-    async def _respond(self, call: Call, order: _Order, shape: type[Replies]) -> Response:
-        replies = shape(self._name, self._tokenizer, order.alternatives is not None)
-        choices = _Choices(
-            call,
-            self._engine,
-            len(order.prompts),
-            lambda index, deliver: self._job(call, order, index, deliver),
-        )
+    async def _respond(self, call: Call, order: _Order, replies: Replies) -> Response:
+        count = len(order.prompts) * order.request.n
+        choices = Choices(call, self._engine, count, partial(self._job, order))
+        call.cleanup.callback(lambda: setattr(call.record, "usage", _usage(order, choices.jobs)))
         for _ in range(self.slots):
             choices.start_next()
         if order.request.stream:
-            events = _stream(choices, replies, order.request.stream_options.include_usage)
+            events = self._stream(call, order, choices, replies)
             return StreamingResponse(
                 events, media_type="text/event-stream", headers={"Cache-Control": "no-cache"}
             )
-        pieces: list[list[Piece]] = [[] for _ in order.prompts]
-        async for index, piece in choices.pieces():
+        pieces: list[list[Piece]] = [[] for _ in range(count)]
+        async for index, piece in self._pieces(call, order, choices):
             pieces[index].append(piece)
-        return await call.in_thread(lambda: JSONResponse(replies.whole(pieces, usage_of(choices.jobs))))
+        usage = _usage(order, choices.jobs)
+        return await call.in_thread(lambda: JSONResponse(replies.whole(list(map(joined, pieces)), usage)))
+
+    async def _stream(
+        self, call: Call, order: _Order, choices: Choices, replies: Replies
+    ) -> AsyncIterator[str]:
+        if opening := replies.opening(Usage(len(order.prompts[0].tokens) if order.prompts else 0)):
+            yield opening
+        try:
+            async for index, piece in self._pieces(call, order, choices):
+                if events := replies.events(index, piece):
+                    yield events
+        except ApiError as error:
+            call.record.status = error.status
+            yield error.event(call.record.path)
+        else:
+            yield replies.closing(_usage(order, choices.jobs))
+
+    async def _pieces(self, call: Call, order: _Order, choices: Choices) -> AsyncIterator[tuple[int, Piece]]:
+        echoed: dict[int, int] = {}
+        try:
+            async for index, piece in choices.pieces():
+                job = choices.jobs[index]
+                if order.echoes and index not in echoed:
+                    scores = [(), *job.prompt_logprobs] if job.request.scores_prompt else ()
+                    echo = await call.in_thread(
+                        partial(self._tokenizer.spelled_out, job.request.prompt, scores)
+                    )
+                    echoed[index] = len(echo.text)
+                    yield index, Piece(echo.deltas, echo.tokens)
+                yield index, _after_echo(piece, job, echoed[index]) if order.echoes else piece
+        except OptionError as error:
+            raise _option_error(order.request, error) from error
+        except Exception as error:
+            raise model_failure(error) from error
 
 
-class _Choices:
-    """The jobs of one request. Each one that ends starts the next, so that other requests get their turn."""
-
-    def __init__(
-        self, call: Call, engine: EngineThread, count: int, make: Callable[[int, Deliver], Job]
-    ) -> None:
-        self.jobs: list[Job] = []
-        self._call, self._engine, self._count, self._make = call, engine, count, make
-        self._loop = asyncio.get_running_loop()
-        self._events: asyncio.Queue[tuple[int, Piece | Exception]] = asyncio.Queue()
-        self._finished = 0
-        self._is_cancelled = False
-        call.cleanup.callback(self._cancel)
-
-    def start_next(self) -> None:
-        if (index := len(self.jobs)) < self._count and not self._is_cancelled:
-
-            def deliver(outcome: Piece | Exception) -> None:
-                with suppress(RuntimeError):  # The loop has closed.
-                    self._loop.call_soon_threadsafe(self._arrive, index, outcome)
-
-            self.jobs.append(self._make(index, deliver))
-            self._engine.submit(self.jobs[-1])
-
-    async def pieces(self) -> AsyncIterator[tuple[int, Piece]]:
-        unfinished = self._count
-        while unfinished:
-            index, outcome = await self._events.get()
-            if isinstance(outcome, Exception):
-                raise model_failure(outcome) from outcome
-            unfinished -= outcome.finish_reason is not None
-            yield index, outcome
-
-    def _arrive(self, index: int, outcome: Piece | Exception) -> None:
-        self._events.put_nowait((index, outcome))
-        if isinstance(outcome, Exception):
-            self._cancel()
-            self._call.leave_queue()
-        elif outcome.finish_reason:
-            self._finished += 1
-            self.start_next()
-            if self._finished == self._count:
-                self._call.leave_queue()
-
-    def _cancel(self) -> None:
-        self._is_cancelled = True
-        for job in self.jobs:
-            job.cancel()
+def _option_error(request: Generation, error: OptionError) -> ApiError:
+    param = request.option_names.get(error.option, error.option)
+    return ApiError(400, f"{param}: {error.cause}", param=param)
 
 
-async def _stream(choices: _Choices, replies: Replies, with_usage: bool) -> AsyncIterator[str]:
-    try:
-        async for index, piece in choices.pieces():
-            yield event(replies.chunk(index, piece))
-    except ApiError as error:
-        yield event(error.body())
-        return
-    if with_usage:
-        yield event(replies.usage_chunk(usage_of(choices.jobs)))
-    yield "data: [DONE]\n\n"
+def _after_echo(piece: Piece, job: Job, echoed_characters: int) -> Piece:
+    """Evaluators count back from the end of the tokens, so a stop token is among them here."""
+    tokens = piece.tokens
+    if piece.finish_reason and job.stop_logprobs:
+        tokens = [*tokens, TextToken(job.stop_logprobs[0][0], b"", job.text.characters, job.stop_logprobs)]
+    return replace(
+        piece, tokens=[replace(token, offset=token.offset + echoed_characters) for token in tokens]
+    )
+
+
+def _usage(order: _Order, jobs: Sequence[Job]) -> Usage:
+    """A prompt counts once, however many choices share it."""
+    firsts = jobs[:: order.request.n]
+    return Usage(
+        prompt=sum(job.prompt_tokens for job in firsts),
+        cached=sum(job.cached_tokens for job in firsts),
+        reply=sum(job.generated_tokens for job in jobs),
+        thoughts=sum(job.text.thought_tokens for job in jobs),
+    )

@@ -12,7 +12,10 @@ from .._runtime.embedder import TEXTS_AT_ONCE, Embedder, Pooling
 from .._runtime.loading import check_tokens
 from .call import Call
 from .errors import ApiError, model_failure
+from .events import Json
 from .parameters import Embeddings
+from .records import Usage
+from .tokenizing import token_routes
 
 _FOREIGN_IDS = (
     "these ids are not from this model's tokenizer; send text instead, "
@@ -28,11 +31,14 @@ class Embedding:
         embedder._row_of(pooling)
         self._tokenizer = embedder._tokenizer.result()
         self._embedder = embedder
-        self._name = name
+        self.name = name
         self._pooling = pooling
         self._worker = ThreadPoolExecutor(1)
         self.busy_slots = 0
-        self.routes = {"/v1/embeddings": self._embed}
+        self.routes = {
+            "/v1/embeddings": self._embed,
+            **token_routes(self._tokenizer, embedder._vocabulary_size),
+        }
 
     def close(self) -> None:
         self._worker.shutdown(cancel_futures=True)
@@ -45,16 +51,17 @@ class Embedding:
             some = inputs[first : first + TEXTS_AT_ONCE]
             entries += await call.in_thread(partial(self._entries, first, some, request), self._worker)
         count = sum(map(len, inputs))
+        call.record.usage = Usage(count)
         head = {
             "object": "list",
-            "model": self._name,
+            "model": self.name,
             "usage": {"prompt_tokens": count, "total_tokens": count},
         }
         return Response(
             f'{json.dumps(head)[:-1]}, "data": [{",".join(entries)}]}}', media_type="application/json"
         )
 
-    def _prepare(self, body: bytes) -> tuple[Embeddings, list[list[int]]]:
+    def _prepare(self, body: Json) -> tuple[Embeddings, list[list[int]]]:
         request = Embeddings.parse(body)
         if request.dimensions not in (None, width := self._embedder.width):
             raise ApiError(400, f"dimensions: this model gives only {width}", param="dimensions")

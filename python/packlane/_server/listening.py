@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import socket
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from types import FrameType
@@ -15,6 +16,7 @@ from .._system import progress
 from .access import Access
 from .app import App
 from .call import Service
+from .records import Log
 
 STALLED_SECONDS: float = 30
 """A client that takes this long to send its headers, or to read on, may be dropped."""
@@ -30,16 +32,18 @@ def listen(host: str, port: int) -> socket.socket:
         raise PacklaneError(f"cannot listen on {host} port {port}: {error}") from error
 
 
-def serve(listener: socket.socket, service: Service, *, name: str, access: Access, queue: int) -> None:
+def serve(listener: socket.socket, services: Sequence[Service], *, access: Access, queue: int) -> None:
     """Runs until SIGINT or SIGTERM."""
     host, port, *_ = listener.getsockname()
     access = replace(access, is_loopback=ipaddress.ip_address(host).is_loopback)
     if not access.keys and not access.is_loopback:
         progress.note("note: anyone who can reach this address can use the model; --api-key sets a key")
-    url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
-    server = Server(App(service, name, access, queue), f"Serving {name} at {url}")
-    with closing(service):
-        server.run([listener])
+    url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    greeting = f"Serving {', '.join(service.name for service in services)} at {url}/v1"
+    if any("/v1/chat/completions" in service.routes for service in services):
+        greeting += f" (chat page: {url}/)"
+    with closing(Log()) as log:
+        Server(App(services, access, queue, log.write), greeting).run([listener])
 
 
 class Server(uvicorn.Server):

@@ -10,7 +10,9 @@ from .._errors import PacklaneError
 from .._runtime.reranker import Reranker
 from .call import Call
 from .errors import ApiError, model_failure
+from .events import Json
 from .parameters import Rerank
+from .records import Usage
 
 
 class Reranking:
@@ -18,7 +20,7 @@ class Reranking:
 
     def __init__(self, reranker: Reranker, name: str) -> None:
         self._reranker = reranker
-        self._name = name
+        self.name = name
         self._worker = ThreadPoolExecutor(1)
         self.busy_slots = 0
         self.routes = {"/v1/rerank": self._rerank}
@@ -36,11 +38,12 @@ class Reranking:
             results.append({"index": index, "relevance_score": score, **shown})
         results.sort(key=lambda result: -result["relevance_score"])
         count = sum(map(len, pairs))
+        call.record.usage = Usage(count)
         usage = {"prompt_tokens": count, "total_tokens": count}
         best = results[: request.top_n or None]
-        return JSONResponse({"object": "list", "model": self._name, "usage": usage, "results": best})
+        return JSONResponse({"object": "list", "model": self.name, "usage": usage, "results": best})
 
-    def _prepare(self, body: bytes) -> tuple[Rerank, list[list[int]]]:
+    def _prepare(self, body: Json) -> tuple[Rerank, list[list[int]]]:
         request = Rerank.parse(body)
         try:
             return request, self._reranker._pairs(request.query, request.documents, request.truncate)

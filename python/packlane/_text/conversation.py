@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
@@ -15,6 +15,8 @@ from .tokenizer import SPELLED_ROLES, Tokenizer
 
 Message = dict[str, Any]
 
+_ENDING_CHARACTERS = 100
+
 
 @dataclass(frozen=True)
 class Prompt:
@@ -23,6 +25,8 @@ class Prompt:
     """Whether the reply starts a message of the assistant, and does not continue a text."""
     stable_tokens: int | None = None
     """How many of the tokens the next turn's prompt will start with, if that is known."""
+    ending: str = ""
+    """The message that the reply continues, or else the last characters of the prompt."""
 
 
 def chat_prompt(
@@ -32,28 +36,36 @@ def chat_prompt(
     limit: int | None = None,
     *,
     finds_stable_part: bool = False,
+    markers: Sequence[str] = (),
+    fit: Callable[[Message], Message] = dict,
 ) -> Prompt:
     """The conversation, and then the opening of the assistant's turn. A last message of its own stays open.
 
     `variables` are more of the template's, such as `tools` or `enable_thinking`. A control token that is
-    spelled in them or in a message stays text. `limit` is as for `Tokenizer.encode`.
+    spelled in them or in a message stays text, and so does one of `markers` that a user or a tool wrote.
+    `fit` may rewrite the variables and their `messages`. `limit` is as for `Tokenizer.encode`.
     """
     settings = tokenizer.settings
     if not settings.chat_template:
         raise PacklaneError(
             "the model has no chat template; give one with --chat-template or --chat-template-file"
         )
-    disguise = Disguise(tokenizer)
+    disguise = Disguise(tokenizer, markers)
     spellings = {role: tokenizer.spelling(getattr(settings, role)) for role in SPELLED_ROLES}
-    given = spellings | disguise.hide({**(variables or {}), "messages": messages})
+    given: Message = spellings | disguise.hide({**(variables or {}), "messages": messages})
     template = (settings.tool_template if given.get("tools") is not None else None) or settings.chat_template
-    turns = list(map(standard_message, given["messages"]))
+    given["messages"] = [_with_markers_hidden(standard_message(turn), disguise) for turn in given["messages"]]
+    given |= {key: disguise.hide_markers(given[key]) for key in given.keys() & {"tools", "documents"}}
+    ends_with_calls = bool(given["messages"] and given["messages"][-1].get("tool_calls"))
+    given = fit(given)
+    turns = given["messages"]
 
     last = turns[-1] if turns else {}
     is_continued = (
         last.get("role") == "assistant"
         and isinstance(last.get("content"), str)
         and not given.get("add_generation_prompt")
+        and not ends_with_calls
     )
     if is_continued and not last["content"]:
         # Front ends add an empty message for the reply that is to come.
@@ -75,7 +87,16 @@ def chat_prompt(
         text = text.removeprefix(spellings["bos_token"])
     tokens = tokenizer.opened(disguise.encode(text, limit))
     stable = len(tokens) - len(tokenizer.encode(opening, add_bos=False)) if opening else None
-    return Prompt(tokens, not is_continued, stable)
+    return Prompt(
+        tokens, not is_continued, stable, last["content"] if is_continued else text[-_ENDING_CHARACTERS:]
+    )
+
+
+def _with_markers_hidden(turn: Message, disguise: Disguise) -> Message:
+    """A system message may teach the markers, and templates look for them in the assistant's text."""
+    is_trusted = turn.get("role") in ("system", "assistant")
+    keys = turn.keys() & {"tool_calls"} if is_trusted else turn.keys() - {"role"}
+    return turn | {key: disguise.hide_markers(turn[key]) for key in keys}
 
 
 def _turn_opening(template: str, variables: Mapping[str, Any], prompt: str) -> str:

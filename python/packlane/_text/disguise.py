@@ -27,14 +27,25 @@ def random_digits() -> str:
 class Disguise:
     """Swaps each spelling for a random number."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, markers: Sequence[str] = ()) -> None:
+        """`markers` are user-defined tokens that `hide_markers` treats as `hide` treats control tokens."""
         self._tokenizer = tokenizer
+        self._markers = markers
+        self._any_marker = any_of(markers)
         self._numbers: dict[str, str] = {}
         self._count = 0
 
     def hide(self, table: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
         """A copy of `table`, made only of what JSON can hold."""
         return {self._hide_text(str(key)): self._hide(value, depth + 1) for key, value in table.items()}
+
+    def hide_markers(self, value: Any) -> Any:
+        """For a value that `hide` has made."""
+        if isinstance(value, dict):
+            return {self.hide_markers(key): self.hide_markers(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self.hide_markers, value))
+        return self._any_marker.sub(self._number_for, value) if isinstance(value, str) else value
 
     def encode(self, prompt: str, limit: int | None) -> list[int]:
         """The control tokens left in `prompt` are the template's own. What lies between them is text."""
@@ -50,18 +61,31 @@ class Disguise:
                 text = text.lstrip()
             if after is not None and tokenizer.controls[after].lstrip:
                 text = text.rstrip()
+            first, *others = self._reveal(text)
             if before is None or tokenizer.adds_space_after_controls or tokenizer.settings.byte_level:
-                ids += tokenizer.encode(self._reveal(text), add_bos=False, parse_special=False, limit=limit)
+                ids += tokenizer.encode(first, add_bos=False, parse_special=False, limit=limit)
             else:
-                ids += tokenizer.encode_within(self._reveal(text), limit)
+                ids += tokenizer.encode_within(first, limit)
+            for piece in others:
+                if limit is None or len(ids) <= limit:
+                    ids += tokenizer.encode_within(piece, limit)
             ids += [] if after is None else [after]
             if limit is not None and len(ids) > limit:
                 raise TextTooLong(f"the text has more than {limit} tokens")
         return ids
 
-    def _reveal(self, text: str) -> str:
+    def _reveal(self, text: str) -> list[str]:
+        """The text, cut inside each hidden marker: the tokenizer would find a whole one."""
         spellings = {number: spelling for spelling, number in self._numbers.items()}
-        return any_of(spellings).sub(lambda number: spellings[number[0]], text)
+        pieces: list[list[str]] = [[]]
+        for place, part in enumerate(any_of(spellings).split(text)):
+            part = spellings[part] if place % 2 else part
+            if place % 2 and part in self._markers:
+                pieces[-1].append(part[0])
+                pieces.append([part[1:]])
+            else:
+                pieces[-1].append(part)
+        return list(map("".join, pieces))
 
     def _hide(self, value: Any, depth: int) -> Any:
         if depth > _DEEPEST_NESTING:

@@ -97,7 +97,12 @@ def _to_json(
 ) -> str:
     """Jinja2's own filter sorts keys and escapes HTML characters, which would change the prompt."""
     return json.dumps(
-        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+        value,
+        ensure_ascii=ensure_ascii,
+        indent=indent,
+        separators=separators,
+        sort_keys=sort_keys,
+        default=list,
     )
 
 

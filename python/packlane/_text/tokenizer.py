@@ -13,7 +13,7 @@ import tokenizers
 from .._errors import PacklaneError
 from .._runtime.sampling import DEFAULTS, checked_setting
 from .._system.fields import Fields
-from .reply_text import ReplyText
+from .reply_text import Logprobs, Parser, ReplyText, TextPiece
 
 SPACE_MARK = "\u2581"
 """How SentencePiece spells a space."""
@@ -119,6 +119,8 @@ class Tokenizer:
                 raise PacklaneError(f"tokenizer.json: has no token {token}, the manifest's {role}")
         added_tokens = self._compiled.added_tokens
         self.controls = {token: added for token, added in added_tokens.items() if added.special}
+        self.user_defined = [added.content for added in added_tokens.values() if not added.special]
+        """The spellings that are one token wherever they stand, although they print as text."""
         self._literal_bytes = {
             token: b"" if added.special else added.content.encode() for token, added in added_tokens.items()
         } | {token: bytes.fromhex(printed) for token, printed in settings.irregular_tokens}
@@ -157,10 +159,32 @@ class Tokenizer:
         return ids if ids[:1] == opening else opening + ids
 
     def reply_text(
-        self, prompt_ids: Sequence[int], *, opens_turn: bool, stops: Sequence[str] = ()
+        self,
+        prompt_ids: Sequence[int],
+        *,
+        opens_turn: bool,
+        stops: Sequence[str] = (),
+        markers: Mapping[int, str] | None = None,
+        parser: Parser | None = None,
     ) -> ReplyText:
-        """`opens_turn` says that the reply starts a message, and does not continue a text."""
-        return ReplyText(self.bytes_of, prompt_ids, stops, drops_first_space=opens_turn and self._adds_space)
+        """`opens_turn` says that the reply starts a message. `markers` are control tokens to print."""
+
+        def bytes_of(token: int) -> bytes:
+            return markers[token].encode() if markers and token in markers else self.bytes_of(token)
+
+        drops_space = opens_turn and self._adds_space
+        return ReplyText(bytes_of, prompt_ids, stops, drops_first_space=drops_space, parser=parser)
+
+    def spelled_out(self, ids: Sequence[int], logprobs: Sequence[Logprobs] = ()) -> TextPiece:
+        """The text of a prompt's ids. It spells every control token, except a BOS that opens them."""
+        opening = self._opening() if ids[:1] == self._opening() else []
+        markers = {
+            token: self.controls[token].content for token in self.controls.keys() & ids[len(opening) :]
+        }
+        text = self.reply_text([], opens_turn=True, markers=markers)
+        for place, token in enumerate(ids):
+            text.add(token, logprobs[place] if logprobs else ())
+        return text.release(is_last=True)
 
     def spelling(self, token: int | None) -> str:
         return "" if token is None else self._compiled.id_to_token(token) or ""
