@@ -19,7 +19,8 @@ ANSWER = "It is <b>cold</b>:\n```py\nprint('<i>')\n```"
 _TEMPLATE = """\
 {{ tools | tojson if tools }}
 {% for turn in messages %}
-{{ turn.role }}: {{ '<think>' + turn.reasoning_content + '</think>' if turn.reasoning_content }}{{ turn.content }}
+{{ turn.role }}: {{ '<think>' + turn.reasoning_content + '</think>' if turn.reasoning_content }}
+{{ turn.content }}
 {% for call in turn.tool_calls %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}
 {% endfor %}
 {% if 'forever' in messages[-1].content %}F
@@ -42,7 +43,7 @@ _SCRIPTS = (
 def write_agent(path):
     script = {token: following for tokens in _SCRIPTS for token, following in pairwise(tokens)}
     words = dict.fromkeys((word for word in script if len(word) > 1), gguf.TokenType.USER_DEFINED)
-    vocabulary = byte_level(extra={"<eos>": gguf.TokenType.CONTROL} | words, eos_token_id=256)
+    vocabulary = byte_level(["a b"], {"<eos>": gguf.TokenType.CONTROL} | words, eos_token_id=257)
     keys = {"tokenizer.chat_template": _TEMPLATE, "llama.context_length": 32768}
     return write_scripted_model(path, vocabulary, script, "B", keys)
 

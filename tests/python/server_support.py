@@ -70,3 +70,11 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def ending_of(server):
+    """The lines of its stderr that are not those of requests, and its exit status."""
+    lines = server.stderr.read().splitlines()
+    return [
+        line for line in lines if not re.match(r"[\d-]+ [\d:]+ 127\.0\.0\.1 (GET|POST) /", line)
+    ], server.wait()

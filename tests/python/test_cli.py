@@ -88,7 +88,7 @@ def test_a_context_of_0_is_the_models_own(chat, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flags", [["serve", "-m", "a", "--model=b"], ["run", "-p", "a", "-m", "b", "-p", "c"]]
+    "flags", [["plan", "-m", "a", "--model=b"], ["run", "-p", "a", "-m", "b", "-p", "c"]]
 )
 def test_a_second_model_or_prompt_is_not_dropped(flags):
     assert f"{flags[1]} is given 2 times" in error_of(*flags)

@@ -13,8 +13,8 @@ import pytest
 from module_support import watch_calls
 
 import packlane
-from packlane._runtime.reply_settings import ReplySettings
 from packlane._cli import conversation
+from packlane._runtime.reply_settings import ReplySettings
 from packlane._system import progress
 
 
@@ -56,6 +56,32 @@ def test_a_chat_edits_lines_reuses_the_cache_and_survives_a_full_context(chat_bu
         type_keys("z" * 190 + "\r", "the oldest 4 messages are forgotten.*prompt: ")
         type_keys("/clear\r", "")
         type_keys("hello\r", r"prompt: 1\d tokens after")
+        type_keys("/help\r", "/regen")
+
+
+def test_the_chats_commands_never_reach_the_model(chat_bundle, tmp_path):
+    chat = conversation.Chat(
+        packlane.load(chat_bundle), [], ReplySettings(packlane.Sampling(temperature=2, seed=1), 8)
+    )
+    for line, cause in (
+        ("/regen", "no reply yet"),
+        ("/model x", "not a command"),
+        ("/read", "not a command"),
+    ):
+        with pytest.raises(packlane.PacklaneError, match=cause):
+            chat.take(line)
+    (tmp_path / "a b.txt").write_bytes(b"\xef\xbb\xbfone\r\ntwo\r\n")
+    chat.take(f"/read '{tmp_path}/a b.txt'")
+    assert not chat.turns
+    chat.take("/usr/bin?")
+    asked, first = chat.turns
+    assert asked["content"] == "File a b.txt:\n\none\ntwo\n\n/usr/bin?"
+    chat.take("/regen")
+    assert chat.turns[0] == asked and chat.turns[1:] != [first] and len(chat.turns) == 2
+    chat.take("//help")
+    assert chat.turns[2]["content"] == "/help"
+    with pytest.raises(EOFError):
+        chat.take("/Bye")
 
 
 def test_ctrl_c_keeps_what_was_said_and_the_cache_stays_right(chat_bundle, monkeypatch, capsys):
@@ -71,7 +97,9 @@ def test_ctrl_c_keeps_what_was_said_and_the_cache_stays_right(chat_bundle, monke
     watch_calls(monkeypatch, model, interrupt)
     monkeypatch.setattr(progress, "_enabled", True)
     try:
-        said = conversation._until_interrupted(model.chat("hello", max_tokens=30, sampling=sampling), ReplySettings())
+        said = conversation._until_interrupted(
+            model.chat("hello", max_tokens=30, sampling=sampling), ReplySettings()
+        )
     except KeyboardInterrupt:
         pytest.fail("Ctrl-C ended the chat")
     assert said and said != expected and expected.startswith(said) and "stopped" in capsys.readouterr().err

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-import huggingface_hub
+import huggingface_hub.hf_api  # Its client must be made before the tests replace the hub's address.
 import pytest
 from cli_support import output_of
 from convert_support import (
@@ -26,7 +26,7 @@ from tokenizer_support import read_metadata
 
 from packlane import _core
 from packlane._errors import PacklaneError
-from packlane._hub import HubUnreachable, fetch_checkpoint, fetch_model
+from packlane._hub import HubUnreachable, converted_checkpoint, fetch_checkpoint, fetch_model
 
 SHARDS = [f"Q4 mixé/m-q4_k_m-0000{number}-of-00003.gguf" for number in (1, 2, 3)]
 
@@ -124,6 +124,36 @@ def publish_checkpoint(hub, tmp_path, **checkpoint):
     folder = write_checkpoint(tmp_path / "source", **checkpoint)
     files = filter(Path.is_file, folder.rglob("*"))
     hub.files |= {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def test_an_address_names_a_repository_or_one_of_its_files(hub):
+    publish(hub, "m-Q4_K_M.gguf", "m-Q8_0.gguf", "sub/odd name.gguf", *SHARDS)
+    for name, file in {
+        "hf.co/user/repo:Q8_0": "m-Q8_0.gguf",
+        "https://HuggingFace.co/user/repo/blob/main/m-Q8_0.gguf": "m-Q8_0.gguf",
+        "https://hf.co/user/repo/resolve/main/sub/odd%20name.gguf?download=true": "sub/odd name.gguf",
+    }.items():
+        assert fetch_model(name).read_text() == file
+    assert fetch_model("https://huggingface.co/user/repo/tree/main/") == fetch_model("user/repo")
+    assert_whole(fetch_model(f"hf.co/user/repo/blob/main/{SHARDS[1]}"))
+    for name, cause in {
+        "hf.co/user/repo/blob/v2/m-Q8_0.gguf": "only the revision main",
+        "hf.co/user/repo/blob/main/README.md": "names no GGUF file",
+        "hf.co/user/repo/blob/main/../x.gguf": "has no ../x.gguf",
+        "https://example.com/user/repo": "is not a model name",
+    }.items():
+        with pytest.raises(PacklaneError, match=cause):
+            fetch_model(name)
+
+
+def test_pull_takes_a_checkpoints_folder_and_converts_it_again_when_it_changes(tmp_path):
+    folder = write_checkpoint(tmp_path / "source")
+    output_of("pull", folder)
+    kinds = {entry["kind"]: entry for entry in json.loads(output_of("cache", "ls", "--json"))}
+    first = converted_checkpoint(folder)
+    assert kinds.keys() == {"bundle", "converted"} and kinds["converted"]["model"] == str(first)
+    (folder / "chat_template.jinja").write_text("{{ messages }}")
+    assert read_metadata(converted_checkpoint(folder))["tokenizer.chat_template"] == "{{ messages }}"
 
 
 def assert_whole(model):

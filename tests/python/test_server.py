@@ -11,9 +11,10 @@ import numpy as np
 import openai
 import pydantic
 import pytest
+from agent_support import anthropic_client
 from cli_support import error_of
 from module_support import watch_calls
-from server_support import client_of, health, post, serve_command, serving, wait_until
+from server_support import client_of, ending_of, health, post, serve_command, serving, wait_until
 from tokenizer_support import load, sentencepiece
 
 import packlane
@@ -130,12 +131,54 @@ def test_a_schema_works_on_a_vocabulary_that_adds_a_space():
     metadata = sentencepiece(pieces, eos_token_id=2)
     tokenizer, size = load(metadata), len(metadata["tokenizer.ggml.tokens"])
     schema = {"type": "object", "properties": {"ok": {"const": 1}}, "required": ["ok"]}
-    matcher = Planner(tokenizer, size).plan_text(ChatOptions(json_schema=schema | {"additionalProperties": False})).constraints.answer.matcher
+    matcher = (
+        Planner(tokenizer, size)
+        .plan_text(ChatOptions(json_schema=schema | {"additionalProperties": False}))
+        .constraints.answer.matcher
+    )
     tokens = []
     while not matcher.is_stopped():
         tokens.append(matcher.compute_logit_bias().index(200))
         assert matcher.consume_token(tokens[-1])
     assert "".join(streaming.streamed(tokenizer, [], tokens)) == '{"ok": 1}'
+
+
+def test_n_choices_share_the_prompt_and_each_has_its_seed(client, alone, batched, monkeypatch):
+    text = "a prompt that four choices share " * 3
+    length = len(alone.chat(text).prompt_tokens)
+    expected = [
+        alone.chat(text, max_tokens=12, sampling=Sampling(temperature=2, seed=seed)).text()
+        for seed in range(5, 11)
+    ]
+    prefills = []
+    watch_calls(monkeypatch, batched, lambda name, _: prefills.append(name.startswith("prefill")))
+    reply = chat_with(client, [{"role": "user", "content": text}], n=6, temperature=2, seed=5)
+    assert [choice.message.content for choice in reply.choices] == expected and len(set(expected)) > 1
+    assert reply.usage.prompt_tokens == length
+    assert 1 <= sum(prefills) <= -(-length // batched._session.batch_tokens) + 1
+
+
+def test_echo_gives_the_log_likelihoods_that_an_evaluator_reads(client, alone):
+    ids = alone.tokenize("the end of it")
+    logits = alone.logits(ids).astype(np.float64)
+    expected = logits - np.log(np.exp(logits).sum(1, keepdims=True))
+    ends_at_once = {str(alone._tokenizer.result().settings.stop_tokens[0]): 100}
+    for biases in ({}, ends_at_once, {}):
+        reply = complete(
+            client, [ids, ids[:3]], echo=True, logprobs=1, max_tokens=1, temperature=0, logit_bias=biases
+        )
+        scores = reply.choices[0].logprobs
+        assert [len(choice.logprobs.token_logprobs) for choice in reply.choices] == [len(ids) + 1, 4]
+        assert scores.token_logprobs[0] is None and scores.text_offset == sorted(scores.text_offset)
+        np.testing.assert_allclose(
+            scores.token_logprobs[1:-1], expected[range(len(ids) - 1), ids[1:]], atol=1e-4
+        )
+        np.testing.assert_allclose(
+            [max(top.values()) for top in scores.top_logprobs[1:]], expected.max(1), atol=1e-4
+        )
+    assert complete(client, "the énd", echo=True, max_tokens=0, logprobs=0).choices[0].text == "the énd"
+    chunks = complete(client, "so ", echo=True, max_tokens=2, logit_bias={"97": 100}, stream=True)
+    assert "".join(chunk.choices[0].text for chunk in chunks) == "so aa"
 
 
 def test_a_shared_prefix_is_not_computed_again(client, alone):
@@ -169,8 +212,10 @@ def test_a_full_context_ends_the_reply(client, alone):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("n", 2),
-        ("tools", [{"type": "function", "function": {"name": "f"}}]),
+        ("n", 257),
+        ("tool_choice", "required"),
+        ("grammar", "root ::= ("),
+        ("tools", [{"type": "function", "function": {"name": "f g"}}]),
         ("mirostat", 2),
         ("temperature", 3),
         ("temperature", "hot"),
@@ -230,25 +275,47 @@ def test_the_queue_is_bounded_and_a_client_that_leaves_frees_its_slot(chat_bundl
 
 
 def test_500_mixed_requests_from_16_clients_each_get_their_own_reply(client, alone, batched, monkeypatch):
+    messages, root = anthropic_client(client).messages, client.base_url.join("/")
+
+    def by_completion(text, **parameters):
+        reply = complete(client, text, **parameters)
+        return "".join(one.choices[0].text for one in (reply if parameters["stream"] else [reply]))
+
+    def by_chat(text, **parameters):
+        reply = chat_with(client, [{"role": "user", "content": text}], **parameters)
+        return streamed(reply) if parameters["stream"] else reply.choices[0].message.content
+
+    def by_response(text, stream, **parameters):
+        reply = client.responses.create(model="any", input=text, stream=stream, extra_body=parameters)
+        return "".join(getattr(event, "delta", "") for event in reply) if stream else reply.output_text
+
+    def by_message(text, seed, **parameters):
+        asked = {"model": "any", "messages": [{"role": "user", "content": text}]}
+        assert messages.count_tokens(**asked).input_tokens > 0
+        reply = messages.create(**asked, extra_body={"seed": seed}, **parameters)
+        parts = (
+            [event.delta for event in reply if event.type == "content_block_delta"]
+            if parameters["stream"]
+            else reply.content
+        )
+        return "".join(part.text for part in parts)
+
+    routes = (by_completion, by_chat, by_response, by_message)
     generator = random.Random(0)
     cases = []
     for seed in range(500):
         text = generator.choice(["", "the same start " * 12]) + str(seed)
-        is_chat, is_streamed, count = seed % 2, seed % 3 == 0, generator.randint(1, 10)
-        reply = (alone.chat if is_chat else alone.generate)(
+        route, is_streamed, count = routes[seed % 4], seed % 3 == 0, generator.randint(1, 10)
+        reply = (alone.generate if route is by_completion else alone.chat)(
             text, max_tokens=count, sampling=Sampling(seed=seed)
         )
-        cases.append(
-            (text, is_chat, {"stream": is_streamed, "max_tokens": count, "seed": seed}, reply.text())
-        )
+        cases.append((route, text, {"stream": is_streamed, "max_tokens": count, "seed": seed}, reply.text()))
 
     def answer(case):
-        text, is_chat, parameters, _ = case
-        if not is_chat:
-            reply = complete(client, text, **parameters)
-            return "".join(one.choices[0].text for one in (reply if parameters["stream"] else [reply]))
-        reply = chat_with(client, [{"role": "user", "content": text}], **parameters)
-        return streamed(reply) if parameters["stream"] else reply.choices[0].message.content
+        route, text, parameters, _ = case
+        ids = client.post(f"{root}tokenize", body={"content": text}, cast_to=object)["tokens"]
+        assert client.post(f"{root}detokenize", body={"tokens": ids}, cast_to=object)["content"] == text
+        return route(text, **parameters)
 
     functions = set()
     watch_calls(monkeypatch, batched, lambda name, _: functions.add(name))
@@ -282,4 +349,4 @@ def test_the_command_binds_to_loopback_and_takes_keys(chat_bundle):
                 call(client_of(url, "wrong"))
         assert "in use" in error_of("serve", "-m", chat_bundle, "--port", client_of(url).base_url.port)
         server.send_signal(signal.SIGINT)
-        assert (server.stderr.read(), server.wait()) == ("", 0)
+        assert ending_of(server) == ([], 0)

@@ -143,13 +143,13 @@ def test_json_object_takes_a_schema(client):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ({"tools": [{"type": "function"}]}, "parameter 'tools' is not supported; leave it out, or give []"),
+        ({"functions": [{"name": "f"}]}, "parameter 'functions' is not supported; leave it out, or give []"),
         ({"stop": ["a"] * 17}, "stop: List should have at most 16 items, not 17"),
         ({"max_completion_tokens": -2}, "max_completion_tokens: Input should be greater than or equal to -1"),
         ({"messages": [{"role": "user"}]}, "messages.0: a user message needs content"),
         (
             {"messages": [{"role": "assistant", "tool_calls": [{}]}]},
-            "messages.0.tool_calls: tool calls are not supported",
+            "messages: a tool call needs a name: {}",
         ),
     ],
 )

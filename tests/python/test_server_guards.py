@@ -8,12 +8,14 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from server_support import client_of, health, post, serve_command, serving, wait_until
+from prometheus_client.parser import text_string_to_metric_families
+from server_support import client_of, ending_of, health, post, serve_command, serving, wait_until
 
 import packlane
 from packlane import PacklaneError
 from packlane._server import listening
 from packlane._server.access import parse_host, parse_origin
+from packlane._server.app import MODEL_ROUTES
 from packlane._server.completions import Completions
 
 CHAT = "/v1/chat/completions"
@@ -51,6 +53,41 @@ def test_another_web_page_cannot_call_the_server(model):
         assert {header: answer(client, headers=dict([header]))[0] for header in statuses} == statuses
         for path in ("/health", "/v1/models"):
             assert answer(client, None, path, "GET", headers={"Host": "example.com"})[0] == 403
+
+
+def test_every_route_of_a_model_checks_the_key_the_origin_and_the_size(model):
+    with serving(Completions(model, "tiny"), keys=["k"]) as client:
+        assert {answer(client, SHORT, route)[0] for route in MODEL_ROUTES} == {401}
+        assert {answer(client, None, route, "GET")[0] for route in ("/metrics", "/v1/models")} == {401}
+        large = {"x-api-key": "k", "Content-Length": 10**7}
+        assert {answer(client, b"{", route, headers=large)[0] for route in MODEL_ROUTES} == {413}
+    with serving(Completions(model, "tiny")) as client:
+        foreign = {"Origin": "https://example.com"}
+        assert {answer(client, SHORT, route, headers=foreign)[0] for route in MODEL_ROUTES} == {403}
+        assert {answer(client, None, route, "GET", headers=foreign)[0] for route in ("/", "/metrics")} == {
+            403
+        }
+
+
+def test_the_log_and_the_metrics_count_requests_without_their_text(model):
+    lines = []
+    with serving(Completions(model, "tiny"), log=lines.append) as client:
+        _, reply = answer(client, {"prompt": "a secret", "max_tokens": 2, "logit_bias": {"97": 100}})
+        answer(client, None, "/a%0Ab?secret", "GET")
+        wait_until(lambda: len(lines) == 2)
+        text = post(client, None, "/metrics", "GET").getresponse().read().decode()
+    tokens = reply["usage"]["prompt_tokens"]
+    assert f"127.0.0.1 POST /v1/completions 200 tiny prompt={tokens} cached=0 reply=2 " in "\n".join(lines)
+    assert any("GET /a\\nb 404" in line for line in lines) and "secret" not in f"{lines}{text}"
+    samples = {
+        (sample.name, *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+    assert samples["packlane_requests_total", "tiny", "/v1/completions", "200"] == 1
+    assert samples["packlane_requests_total", "", "other", "404"] == 1
+    assert samples["packlane_prompt_tokens_total", "tiny"] == tokens
+    assert samples["packlane_generated_tokens_total", "tiny"] == 2
 
 
 def test_an_allowed_origin_and_host_can(model):
@@ -102,6 +139,19 @@ def with_schema(schema):
     return {"messages": HELLO, "max_tokens": 20, "response_format": response_format}
 
 
+def with_tool(schema):
+    function = {
+        "name": "f",
+        "parameters": {"properties": {"a": schema}, "$defs": schema.get("$defs", {})},
+        "strict": True,
+    }
+    return {
+        "messages": HELLO,
+        "tools": [{"type": "function", "function": function}],
+        "tool_choice": "required",
+    }
+
+
 def chain_of_references(length):
     links = {f"{index}": {"$ref": f"#/$defs/{index + 1}"} for index in range(length)}
     return {"$defs": links | {f"{length}": {"type": "null"}}, "$ref": "#/$defs/0"}
@@ -121,6 +171,12 @@ COSTLY_BODIES = {
     "a deep pattern": lambda: with_schema({"type": "string", "pattern": "(" * 20_000 + ")" * 20_000}),
     "optional properties": lambda: with_schema({"properties": {f"{index}": {} for index in range(10_000)}}),
     "a schema that is none": lambda: with_schema({"type": "object", "properties": 7, "minimum": 10**400}),
+    "a tool with a chain of references": lambda: with_tool(chain_of_references(3000)),
+    "a tool with a product of choices": lambda: with_tool(products_of_choices(40)),
+    "a deep grammar": lambda: {
+        "messages": HELLO,
+        "grammar": "root ::= " + "(" * 50_000 + '"a"' + ")" * 50_000,
+    },
     "unknown keys": lambda: {"messages": HELLO} | {f"{index}": 0 for index in range(600_000)},
     "messages": lambda: {"messages": [{"role": "user", "content": ""}] * 230_000},
     "more messages than the limit": lambda: {"messages": [{"role": "user", "content": ""}] * 10_001},
@@ -131,8 +187,20 @@ COSTLY_BODIES = {
 }
 
 
+COSTLY_ELSEWHERE = {
+    "/v1/responses": lambda: {"input": [{"role": "user", "content": ""}] * 10_001},
+    "/v1/messages": lambda: {"messages": [{"role": "user", "content": "1" * 7_900_000}]},
+    "/v1/messages/count_tokens": lambda: {"messages": [{"role": "user", "content": "1" * 7_900_000}]},
+    "/v1/completions": lambda: {"prompt": ["a"] * 200, "n": 200},
+    "/tokenize": lambda: {"content": "1" * 7_900_000},
+    "/detokenize": lambda: {"tokens": [1] * 1_000_000},
+}
+# It has the sign of tool calls, and shows no schemas, so that a large schema still fits the context.
+TOOL_TEMPLATE = "{# <tool_call> #}{{ tools[0].function.description if tools }}{{ messages[-1].content }}"
+
+
 def test_no_request_ends_the_server_or_outgrows_its_limits(chat_bundle):
-    with serve_command("-m", chat_bundle) as (server, url):
+    with serve_command("-m", chat_bundle, "--chat-template", TOOL_TEMPLATE) as (server, url):
         client = client_of(url)
         assert (
             answer(client, with_schema(chain_of_references(20)), CHAT)[1]["choices"][0]["message"]["content"]
@@ -144,9 +212,11 @@ def test_no_request_ends_the_server_or_outgrows_its_limits(chat_bundle):
         resource.prlimit(server.pid, resource.RLIMIT_DATA, (used + 250_000_000,) * 2)
         for name, body in COSTLY_BODIES.items():
             assert answer(client, body(), CHAT)[0] in (400, 413), name
+        for route, body in COSTLY_ELSEWHERE.items():
+            assert answer(client, body(), route)[0] == 400, route
         assert answer(client)[0] == 200
         server.terminate()
-        assert (server.stderr.read(), server.wait()) == ("", 0)
+        assert ending_of(server) == ([], 0)
 
 
 def test_an_abandoned_request_counts_until_its_work_ends(model, monkeypatch):
@@ -203,7 +273,7 @@ def test_sigterm_ends_each_request_with_an_error_and_the_server_quietly(chat_bun
         last_event = json.loads(stream.result().split(b"data: ")[-1])
         assert last_event["error"]["code"] == whole.result()[1]["error"]["code"] == "shutting_down"
         assert half_sent.getresponse().status == 503
-        assert (server.stderr.read(), server.wait()) == ("", 0)
+        assert ending_of(server) == ([], 0)
 
 
 def test_no_reply_shows_a_path(model, chat_bundle, monkeypatch):

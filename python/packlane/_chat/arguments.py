@@ -9,9 +9,10 @@ from .patterns import escaped, expression
 from .scanner import Emit, Reading, Scanner
 from .syntaxes import BareKeys, CallSyntax, Tags
 
-FREE_KEY = "[A-Za-z0-9_.-]{1,64}"
-"""What a key may be that the schema does not list."""
+TAG_KEY = "[^<>]{1,256}?"
+"""What a key in a tag may be."""
 
+_KEY = f"(?P<key>{TAG_KEY})"
 _SIGNS = {"{": "{", "(": "{", "[": "[", "}": "}", ")": "}", "]": "]", ",": ", ", ":": ": ", "=": ": "}
 _DEPTHS = {"{": 1, "[": 1, "}": -1, "]": -1}
 _WORD_END = r"""[\s{}()\[\],:="'<]"""
@@ -81,10 +82,9 @@ def _read_string(scanner: Scanner, quote: str, emit: Emit) -> Reading[None]:
 
 def _read_tags(scanner: Scanner, style: Tags, parameters: schemas.Schema, emit: Emit) -> Reading[None]:
     properties = schemas.properties_of(schemas.argument_schema(parameters))
-    name = f"(?P<key>{'|'.join([*map(escaped, properties), FREE_KEY])})"
-    keys = expression(style.key, name=name)
+    keys = expression(style.key, name=_KEY)
     if style.json_key:
-        keys += f"|(?P<json>{expression(style.json_key, name=name)})"
+        keys += f"|(?P<json>{expression(style.json_key, name=_KEY)})"
     padding = f"(?:{escaped(style.padding)})?"
     closing = padding + escaped(style.closing)
     before = "{"

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._errors import PacklaneError
 from . import schemas
-from .arguments import FREE_KEY
+from .arguments import TAG_KEY
 from .patterns import ANYTHING, SPACE, escaped, expression
 from .schemas import Schema
 from .syntaxes import BareKeys, CallSyntax, Json, Keywords, Tags
@@ -30,6 +30,8 @@ _CALL_OPTIONS = {
 }
 # A rule's parameter has this many bits, with which it remembers the keys that it has seen.
 _TRACKED_KEYS = 64
+# A key that the schema does not list may be this.
+_FREE_KEY = "[A-Za-z0-9_.-]{1,64}"
 _COMMA = "/, ?/"
 _SINGLE_QUOTED = r"""/'(?:[^'\\]|\\["'\\bfnrt]|\\u[0-9a-cA-C][0-9a-fA-F]{3})*'/"""
 _PYTHON_WORDS = {"boolean": "/True|False/", "null": '"None"'}
@@ -165,7 +167,7 @@ class _Arguments:
         """Models mix the spellings of Python and JSON."""
 
         def member(key: str | None, value: Any) -> str:
-            name = FREE_KEY if key is None else escaped(json.dumps(key, ensure_ascii=False)[1:-1])
+            name = _FREE_KEY if key is None else escaped(json.dumps(key, ensure_ascii=False)[1:-1])
             return f"""/(?:"{name}"|'{name}'): ?/ {self._value_rule(value)}"""
 
         if kind == "object":
@@ -183,7 +185,9 @@ class _Arguments:
         return self._rules.add(options)
 
     def _tagged(self, style: Tags, key: str | None, schema: Any) -> str:
-        name = FREE_KEY if key is None else escaped(key)
+        if key is not None and not re.fullmatch(TAG_KEY, key):
+            raise PacklaneError(f"this model cannot write an argument with the name {key!r}")
+        name = _FREE_KEY if key is None else escaped(key)
         found = schemas.branches(schema, self._root)
         options = [
             f"/{expression(style.key, name=name)}/ {self._raw_string(one, style.closing, style.padding)}"
@@ -245,7 +249,7 @@ def _python_words(kind: str, schema: Schema) -> list[str]:
 
 def _bare_key(key: str | None, quoted: Callable[[str], str]) -> str:
     if key is None:
-        return FREE_KEY
+        return _FREE_KEY
     return escaped(key if re.fullmatch(r"[\w.$@-]+", key) else quoted(key))
 
 

@@ -2,20 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Literal
+from functools import partial
+from typing import TYPE_CHECKING, Literal
 
 from .._text.reply_text import Delta, DeltaKind
 from .arguments import read_arguments
-from .patterns import Pattern, escaped, expression
+from .patterns import Pattern, expression
 from .scanner import Reading, Scanner
 from .syntaxes import CallSyntax, ThoughtSyntax
-from .tools import Tool
+from .tools import NAME, Tool
+
+if TYPE_CHECKING:
+    import regex
 
 Phase = Literal["start", "thought", "answer", "call"]
 """At the start of a message it is still open which of the others follows."""
 
 _NOTHING = "(?!)"
+_NAME = f"(?P<name>{NAME})(?=[^A-Za-z0-9_.-])"
 
 
 @dataclass(frozen=True)
@@ -29,10 +33,6 @@ class Layout:
     is_answer_bound: bool = False
     """Whether a grammar binds the answer. Markers inside it are then text."""
 
-    @cached_property
-    def tool_name(self) -> str:
-        return rf"(?P<name>{'|'.join(escaped(tool.name) for tool in self.tools)})(?=[^A-Za-z0-9_.-])"
-
 
 class ReplyParser:
     """Any text can be read: what only looks like the start of a marker is given out as it stands."""
@@ -43,6 +43,7 @@ class ReplyParser:
         """Where in the text the current message or run of calls began."""
         self._layout = layout
         self._thoughts = layout.thoughts or ThoughtSyntax((), "", "")
+        self._tools = {tool.name: tool for tool in layout.tools}
         self._scanner = Scanner()
         self._deltas: list[Delta] = []
         self._reading = self._read_reply()
@@ -66,8 +67,11 @@ class ReplyParser:
         if text:
             self._deltas.append(Delta(kind, text))
 
-    def _marker(self, *parts: Pattern) -> str:
-        return expression(*parts, name=self._layout.tool_name) or _NOTHING
+    def _peek_call(self, pattern: str) -> "Reading[regex.Match[str] | None]":
+        """A match counts only if the tool that it names is there."""
+        found = yield from self._scanner.peek(pattern)
+        name = found and found.groupdict().get("name")
+        return None if name and name not in self._tools else found
 
     def _enter(self, phase: Phase) -> None:
         self.phase, self.phase_start = phase, self._scanner.position
@@ -84,22 +88,22 @@ class ReplyParser:
 
     def _read_start(self) -> Reading[None]:
         scanner, thoughts, calls = self._scanner, self._thoughts, self._layout.calls
-        yield from scanner.take(self._marker(thoughts.renewal))
-        if (yield from scanner.take(self._marker(thoughts.opening))):
+        yield from scanner.take(_marker(thoughts.renewal))
+        if (yield from scanner.take(_marker(thoughts.opening))):
             self._enter("thought")
-        elif calls and (yield from scanner.peek(self._marker(calls.opening))):
+        elif calls and (yield from self._peek_call(_marker(calls.opening))):
             self._enter("call")
         else:
-            is_opened = yield from scanner.take(self._marker(thoughts.answer_opening))
+            is_opened = yield from scanner.take(_marker(thoughts.answer_opening))
             if thoughts.renewal and not is_opened:
                 parts = (thoughts.renewal, thoughts.opening, thoughts.answer_opening, calls and calls.opening)
-                scanner.drop_cut_off("|".join(self._marker(part or "") for part in parts))
+                scanner.drop_cut_off("|".join(_marker(part or "") for part in parts))
             self.phase = "answer"
             if self.phase_start or self._layout.is_answer_bound:
                 yield from scanner.skip_space()
 
     def _read_thought(self) -> Reading[None]:
-        closing = self._marker(self._thoughts.closing)
+        closing = _marker(self._thoughts.closing)
         yield from self._scanner.skip_space()
         yield from self._scanner.copy_until(closing, partial(self._emit, "thought"))
         yield from self._scanner.take(closing)
@@ -107,8 +111,8 @@ class ReplyParser:
 
     def _read_answer(self) -> Reading[None]:
         scanner, calls = self._scanner, self._layout.calls
-        closing = self._marker(self._thoughts.answer_closing)
-        opening = self._marker(calls.opening if calls and not calls.starts_message else "")
+        closing = _marker(self._thoughts.answer_closing)
+        opening = _marker(calls.opening if calls and not calls.starts_message else "")
         end = _NOTHING if self._layout.is_answer_bound else f"{closing}|{opening}"
         if (yield from scanner.copy_until(end, partial(self._emit, "answer"))):
             self._enter("start" if (yield from scanner.take(closing)) else "call")
@@ -116,25 +120,27 @@ class ReplyParser:
     def _read_calls(self) -> Reading[None]:
         scanner, syntax = self._scanner, self._layout.calls
         assert syntax
-        first = self._marker(syntax.opening, syntax.head)
-        later = (
-            _NOTHING if syntax.separator is None else self._marker(syntax.tail, syntax.separator, syntax.head)
-        )
-        end = self._marker(syntax.tail, syntax.closing)
-        if not (head := (yield from scanner.take(first))):
+        first = _marker(syntax.opening, syntax.head)
+        later = _NOTHING if syntax.separator is None else _marker(syntax.tail, syntax.separator, syntax.head)
+        end = _marker(syntax.tail, syntax.closing)
+        if not (head := (yield from self._peek_call(first))):
             if not scanner.drop_cut_off(first) and (
-                opening := (yield from scanner.take(self._marker(syntax.opening)))
+                opening := (yield from scanner.take(_marker(syntax.opening)))
             ):
                 self._emit("answer", opening[0])
             self._enter("answer")
             return
-        parameters = {tool.name: tool.parameters for tool in self._layout.tools}
         while head:
+            scanner.advance(head.end())
             self._emit("call", head["name"])
             yield from read_arguments(
-                scanner, syntax, parameters[head["name"]], partial(self._emit, "arguments")
+                scanner, syntax, self._tools[head["name"]].parameters, partial(self._emit, "arguments")
             )
-            head = yield from scanner.take(later)
+            head = yield from self._peek_call(later)
         if not scanner.drop_cut_off(f"{later}|{end}"):
             yield from scanner.take(end)
         self._enter("start")
+
+
+def _marker(*parts: Pattern) -> str:
+    return expression(*parts, name=_NAME) or _NOTHING

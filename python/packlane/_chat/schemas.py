@@ -10,6 +10,8 @@ ANY: Schema = {}
 TYPES = ("string", "number", "boolean", "null", "array", "object")
 
 _TYPE_NAMES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
+# A value whose unions and references take more steps than this may be of any type.
+_MOST_STEPS = 256
 _UNIONS = ("anyOf", "oneOf")
 _TABLES_OF_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _LOOKAROUND = re.compile(r"\(\?<?[=!]|\\[bB1-9]")
@@ -24,7 +26,9 @@ def branches(schema: Any, root: Schema) -> list[tuple[str, Schema]]:
     found: list[tuple[str, Schema]] = []
     followed: set[str] = set()
     waiting = [schema]
-    while waiting:
+    for _ in range(_MOST_STEPS):
+        if not waiting:
+            return found
         one = _table(waiting.pop())
         if isinstance(reference := one.get("$ref"), str):
             if reference not in followed:
@@ -36,7 +40,7 @@ def branches(schema: Any, root: Schema) -> list[tuple[str, Schema]]:
             waiting += parts
         else:
             found += [(kind, one) for kind in _types(one)]
-    return found
+    return [(kind, ANY) for kind in TYPES]
 
 
 def values_of(schema: Schema) -> list[Any]:

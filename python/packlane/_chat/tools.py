@@ -13,8 +13,7 @@ from .._errors import PacklaneError
 from .._text.reply_text import Delta
 
 MAX_TOOLS = 1000
-
-_NAME = re.compile(r"[\w.-]{1,128}", re.ASCII)
+NAME = "[A-Za-z0-9_.-]{1,128}"
 
 
 @dataclass(frozen=True)
@@ -126,7 +125,7 @@ def _parse_tool(given: Any) -> Tool:
     if (kind := given.get("type") or "function") != "function":
         raise PacklaneError(f"a tool's type must be function, not {reprlib.repr(kind)}")
     name, description = function.get("name"), function.get("description") or ""
-    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+    if not (isinstance(name, str) and re.fullmatch(NAME, name)):
         raise PacklaneError(
             f"a tool's name must be 1 to 128 letters, digits, '_', '-' or '.', not {reprlib.repr(name)}"
         )

@@ -129,7 +129,7 @@ class ResponseReplies(BlockReplies):
             "output": list(map(self._ended_item, self._blocks)),
             "usage": {
                 "input_tokens": usage.prompt,
-                "input_tokens_details": {"cached_tokens": usage.cached},
+                "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
                 "output_tokens": usage.reply,
                 "output_tokens_details": {"reasoning_tokens": usage.thoughts},
                 "total_tokens": usage.prompt + usage.reply,

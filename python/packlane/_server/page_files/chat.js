@@ -75,22 +75,27 @@ async function streamReply(reply, view, signal) {
   const response = await request("v1/chat/completions", { method: "POST", body: JSON.stringify(body), signal });
   let start = 0;
   let note = "";
-  for await (const { choices, usage } of chunksOf(response)) {
-    start ||= performance.now();
-    const delta = choices[0]?.delta ?? {};
-    if (choices[0]?.finish_reason === "length") note = ", cut off at the limit";
-    reply.reasoning_content += delta.reasoning_content ?? "";
-    reply.content += delta.content ?? "";
+  let frame = 0;
+  // Tokens can come faster than a long reply is drawn, so it is drawn once a frame.
+  const draw = () =>
     keepingEndInView(() => {
+      frame = 0;
       view.fold.hidden = !reply.reasoning_content;
       view.thoughts.textContent = reply.reasoning_content;
-      if (delta.content) view.answer.replaceChildren(...render(reply.content));
-      if (usage) {
-        // The first token ends the prompt's pass, where the clock starts.
-        const rate = ((usage.completion_tokens - 1) * 1000) / Math.max(performance.now() - start, 1);
-        view.speed.textContent = `${usage.completion_tokens} tokens, ${rate.toFixed(1)} tokens/s${note}`;
-      }
+      view.answer.replaceChildren(...render(reply.content));
     });
+  for await (const { choices, usage } of chunksOf(response)) {
+    start ||= performance.now();
+    if (choices[0]?.finish_reason === "length") note = ", cut off at the limit";
+    reply.reasoning_content += choices[0]?.delta.reasoning_content ?? "";
+    reply.content += choices[0]?.delta.content ?? "";
+    frame ||= requestAnimationFrame(draw);
+    if (usage) {
+      // The first token ends the prompt's pass, where the clock starts.
+      const rate = ((usage.completion_tokens - 1) * 1000) / Math.max(performance.now() - start, 1);
+      const text = `${usage.completion_tokens} tokens, ${rate.toFixed(1)} tokens/s${note}`;
+      keepingEndInView(() => (view.speed.textContent = text));
+    }
   }
 }
 
