@@ -15,7 +15,7 @@ RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 NOTES = [
     "The office kitchen is cleaned on Fridays.",
     "Visitors must sign in at the front desk.",
-    "The password of the guest network is tulip42.",
+    "The guest network is called Tulip42.",
     "The guest network is switched off at night.",
 ]
 
@@ -48,7 +48,7 @@ def test_an_agent_calls_its_tool_and_reports_the_result(url, api):
 
 
 def test_a_question_is_answered_from_the_note_that_retrieval_finds(url):
-    question = "What is the wifi password for guests?"
+    question = "What is the name of the wifi for guests?"
     embedder = OpenAIEmbeddings(model=EMBEDDER, check_embedding_ctx_length=False, **connection(url))
     likeness = np.array(embedder.embed_documents(NOTES)) @ embedder.embed_query(question)
     candidates = [NOTES[index] for index in np.argsort(likeness)[-2:]]
@@ -63,7 +63,7 @@ def test_a_question_is_answered_from_the_note_that_retrieval_finds(url):
     (best,) = client_of(url).post("/rerank", body=asked, cast_to=object)["results"]
     assert best["document"]["text"] == candidates[best["index"]] == NOTES[2]
     reply = ChatOpenAI(model=CHAT, **connection(url)).invoke(f"{best['document']['text']}\n\n{question}")
-    assert "tulip42" in reply.text
+    assert "Tulip42" in reply.text
 
 
 def test_a_name_chooses_among_the_models(url):

@@ -49,8 +49,8 @@ def test_a_model_cards_command_keeps_each_value_with_its_flag():
     assert values_of(line, *names) == [0.6, 20, 1.5, 4096, -1, True, "-ngl"]
     assert values_of("run m.gguf why not?", "prompt") == ["why not?"]
     assert values_of("serve a.gguf u/r b.gguf", "model", "hub_name") == [
-        (Path("a.gguf"), Path("b.gguf")),
-        ("u/r",),
+        [Path("a.gguf"), Path("b.gguf")],
+        ["u/r"],
     ]
 
 
