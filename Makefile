@@ -31,7 +31,7 @@ $(VENV)/tools-installed: Makefile
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Packlane needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
 	@echo "Installing the development tools into $(VENV)"
 	$(PYTHON) -m venv $(VENV)
-	"$(BIN)/python" -m pip install --disable-pip-version-check $(DEV_TOOLS)
+	"$(BIN)/python" -m pip install --disable-pip-version-check --no-compile $(DEV_TOOLS)
 	@touch $@
 
 # pip shows the compiler's progress only with --verbose. The filter drops the noise that comes with

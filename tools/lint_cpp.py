@@ -1,7 +1,7 @@
 """Runs clang-tidy over all C++: `python -m tools.lint_cpp BUILD_FOLDER [WORD]`.
 
 Nearly all of its time goes to the standard headers, so it is given few, large units: the build's
-unity files, the tests, and units made here of the kernels. WORD picks units by their path.
+unity files, and units made here of the tests and of the kernels. WORD picks units by their path.
 """
 
 import json
@@ -18,6 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 OUR_FILES = "/(include/packlane|src/[a-z_]+|tests/support|tests/cpp|tests/fuzz|tools/bench/kernels|examples)/"
 KERNEL_FLAGS = ["-std=c++20", "-march=x86-64-v3", "-ffreestanding", f"-I{ROOT / 'src'}"]
 AVX512_FLAGS = [*KERNEL_FLAGS, "-march=x86-64-v4", "-mavx512vnni", "-mavx512vbmi"]
+TESTS_IN_A_UNIT = 12
 
 
 @dataclass(frozen=True)
@@ -38,15 +39,29 @@ def joined(path: Path, sources: list[Path], flags: list[str]) -> Unit:
     return Unit(path, flags)
 
 
+def joined_tests(path: Path, tests: list[Unit]) -> Unit:
+    """As in the build, each test gets a namespace of its own, after the headers that they share."""
+    unit = joined(path, sorted(ROOT.glob("tests/support/*.h")), tests[0].flags)
+    with path.open("a") as text:
+        for test in tests:
+            text.write(
+                f'#define testing testing::{test.source.stem}\n#include "{test.source}"\n#undef testing\n'
+            )
+    return unit
+
+
 def units_of(build: Path) -> list[Unit]:
     commands = json.loads((build / "compile_commands.json").read_text())
     compiled = [Unit(Path(entry["file"]), parsing_flags(entry["command"])) for entry in commands]
     units = [unit for unit in compiled if unit.source.parent.name == "Unity"]
+    tests = [unit for unit in compiled if unit.source.match("*_test.cpp")]
     units += [
-        unit
-        for unit in compiled
-        if unit.source.match("*_test.cpp") or unit.source.parent.name in ("support", "kernels")
+        unit for unit in compiled if unit.source.parent.name in ("support", "kernels") and unit not in tests
     ]
+    for first in range(0, len(tests), TESTS_IN_A_UNIT):
+        units.append(
+            joined_tests(build / "lint" / f"tests_{first}.cpp", tests[first : first + TESTS_IN_A_UNIT])
+        )
 
     kernels = [
         build / "generated" / f"{header.stem}.cpp" for header in sorted(ROOT.glob("src/kernels/formats/*.h"))

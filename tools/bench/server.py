@@ -24,12 +24,14 @@ _SLOTS = 4
 _REPLY_TOKENS = 64
 _LOAD_CLIENTS, _LOAD_REQUESTS = 16, 500
 _SCHEMA = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
+# SmolLM2's own template has no tools.
+_TOOL_TEMPLATE = "{{ 'Use <tool_call> for ' ~ tools[0].function.name if tools }}{{ messages[-1].content }}"
 
 
 @contextmanager
-def _server(model: Path) -> Iterator[tuple[openai.OpenAI, psutil.Process]]:
+def _server(model: Path, *flags: str) -> Iterator[tuple[openai.OpenAI, psutil.Process]]:
     command = [*PACKLANE, "serve", "-m", str(model), "--port", "0", "-np", str(_SLOTS), "-c", "1024"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen([*command, *flags], stderr=subprocess.PIPE, text=True) as server:
         try:
             assert server.stderr is not None
             found = next(filter(None, (re.search(r"http://\S+", line) for line in server.stderr)), None)
@@ -54,7 +56,8 @@ def _tokens_per_second(client: openai.OpenAI, clients: int) -> float:
 
 
 def _throughput(model: Path, rounds: int) -> str:
-    with _server(model) as (client, _):
+    # Random weights repeat themselves, which guesses would make the most of.
+    with _server(model, "--spec-type", "none") as (client, _):
         _tokens_per_second(client, _SLOTS)
         speeds = [[_tokens_per_second(client, count) for count in (1, _SLOTS)] for _ in range(rounds)]
     ratios = [several / one for one, several in speeds]
@@ -65,17 +68,34 @@ def _throughput(model: Path, rounds: int) -> str:
 
 
 def _mixed_request(client: openai.OpenAI, number: int) -> None:
-    choices = random.Random(number)
+    choices, text = random.Random(number), f"Count from {number}."
+    messages = [{"role": "user", "content": text}]
+    other_routes: dict[str, dict[str, Any]] = {
+        "/v1/responses": {"input": text, "max_output_tokens": 4},
+        "/v1/messages": {"messages": messages, "max_tokens": 4},
+        "/v1/messages/count_tokens": {"messages": messages},
+        "/v1/completions": {"prompt": text, "max_tokens": 2, "n": 2, "echo": True, "logprobs": 1},
+        "/tokenize": {"content": text},
+        "/detokenize": {"tokens": [number]},
+    }
+    if number % 3 == 0:
+        route = choices.choice(list(other_routes))
+        client.post(str(client.base_url.join(route)), body=other_routes[route], cast_to=object)
+        return
     extras: Any = choices.choice(
         [
             {},
             {"logprobs": True},
+            {
+                "tools": [{"type": "function", "function": {"name": "f", "parameters": _SCHEMA}}],
+                "tool_choice": "required",
+            },
             {"response_format": {"type": "json_schema", "json_schema": {"schema": _SCHEMA}}},
         ]
     )
     reply = client.chat.completions.create(
         model="any",
-        messages=[{"role": "user", "content": f"Count from {number}."}],
+        messages=[{"role": "user", "content": text}],
         max_tokens=choices.randint(1, 8),
         stream=number % 2 == 0,
         **extras,
@@ -90,7 +110,10 @@ def _mixed_request(client: openai.OpenAI, number: int) -> None:
 
 def _memory_under_load(model: Path) -> str:
     rows = []
-    with _server(model) as (client, process), ThreadPoolExecutor(_LOAD_CLIENTS) as pool:
+    with (
+        _server(model, "--chat-template", _TOOL_TEMPLATE) as (client, process),
+        ThreadPoolExecutor(_LOAD_CLIENTS) as pool,
+    ):
         for first in range(0, 2 * _LOAD_REQUESTS, _LOAD_REQUESTS // 2):
             numbers = range(first, first + _LOAD_REQUESTS // 2)
             list(pool.map(lambda number: _mixed_request(client, number), numbers))
