@@ -225,6 +225,15 @@ def test_the_schemas_of_real_tools_make_a_grammar(family):
         speaker.form(tools=[tool("broken", broken, strict=True)])
 
 
+def test_a_result_never_looks_like_a_message_of_the_user():
+    role = "'user' if turn.role == 'tool' else turn.role"
+    speaker = Speaker(
+        f"<tool_call>{{% for turn in messages %}}{{{{ {role} }}}}: {{{{ turn.content }}}};{{% endfor %}}"
+    )
+    prompt = speaker.prompt([*QUESTION, calling([("f", {})]), {"role": "tool", "content": "42"}])
+    assert prompt.endswith(f"assistant: {hermes('f', '{}')};user: <tool_response>\n42\n</tool_response>;")
+
+
 def test_a_family_that_only_shares_a_marker_gets_no_tools():
     speaker = Speaker(real_template("MiniMax-M3"))
     assert speaker.planner.calls and speaker.prompt(QUESTION, tools=TOOLS) == speaker.prompt(QUESTION)

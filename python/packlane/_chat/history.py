@@ -100,11 +100,13 @@ def _abilities(template: str) -> _Abilities:
     with_table = shown(calling, result)
     # A template that expects text prints a table as Python does.
     takes_table = _ARGUMENT in with_table and repr(call["function"]["arguments"]) not in with_table
-    text = with_table if takes_table else shown(_with_text_arguments(calling), result)
+    calling = calling if takes_table else _with_text_arguments(calling)
+    text = with_table if takes_table else shown(calling, result)
     return _Abilities(
         tools=_TOOL in shown(),
         calls=_ARGUMENT in text,
-        results=_RESULT in text,
+        # SmolLM3 calls again if a result looks just like a message of the user.
+        results=_RESULT in text and text != shown(calling, result | {"role": "user"}),
         wants_text_arguments=not takes_table,
         text=text,
         text_beside_thought=bool(shown(calling | {"content": "Wait.", "thinking": "Well."}, result)),
