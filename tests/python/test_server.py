@@ -6,6 +6,7 @@ import re
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import openai
@@ -20,6 +21,7 @@ from tokenizer_support import load, sentencepiece
 import packlane
 from packlane import Sampling
 from packlane._chat.planner import ChatOptions, Planner
+from packlane._runtime.reply_settings import ReplySettings
 from packlane._server.bodies import MAX_BODY_BYTES
 from packlane._server.completions import Completions
 from packlane._server.embeddings import Embedding
@@ -156,6 +158,14 @@ def test_n_choices_share_the_prompt_and_each_has_its_seed(client, alone, batched
     assert [choice.message.content for choice in reply.choices] == expected and len(set(expected)) > 1
     assert reply.usage.prompt_tokens == length
     assert 1 <= sum(prefills) <= -(-length // batched._session.batch_tokens) + 1
+
+
+def test_the_servers_settings_hold_where_a_request_does_not_say(chat_bundle, alone):
+    hot = Sampling(temperature=2, seed=3, presence_penalty=1)
+    expected = [alone.chat(HELLO, max_tokens=9, sampling=replace(hot, seed=seed)).text() for seed in (3, 4)]
+    with serving(Completions(packlane.load(chat_bundle), "tiny", ReplySettings(hot, 9))) as client:
+        replies = [chat_with(client, max_tokens=None, seed=seed) for seed in (None, 4)]
+    assert [reply.choices[0].message.content for reply in replies] == expected and len(set(expected)) == 2
 
 
 def test_echo_gives_the_log_likelihoods_that_an_evaluator_reads(client, alone):

@@ -6,6 +6,7 @@ import re
 import statistics
 import subprocess
 import time
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -125,6 +126,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.bench.server", description=__doc__)
     parser.add_argument("--rounds", type=int, default=5, help="default: %(default)s")
     options = parser.parse_args()
+    # The client says so of /v1/completions.
+    warnings.filterwarnings("ignore", "deprecated")
     print(_throughput(models.model_path("1b-Q4_K_M"), options.rounds), end="\n\n", flush=True)
     print(_memory_under_load(models.model_path("smollm2-135m-Q4_K_M")))
 

@@ -7,8 +7,8 @@ namespace packlane::kernels::bf16 {
 struct Format {
   using Element = uint16_t;
 
-  PACKLANE_INLINE static Floats widen(const Element* elements) {
-    return bits_as<Floats>(load_shorts(elements) << 16);
+  PACKLANE_INLINE static WideFloats widen(const Element* elements) {
+    return bits_as<WideFloats>(load_wide_shorts(elements) << 16);
   }
 };
 

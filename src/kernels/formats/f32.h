@@ -7,7 +7,9 @@ namespace packlane::kernels::f32 {
 struct Format {
   using Element = float;
 
-  PACKLANE_INLINE static Floats widen(const Element* elements) { return load<Floats>(elements); }
+  PACKLANE_INLINE static WideFloats widen(const Element* elements) {
+    return load<WideFloats>(elements);
+  }
 };
 
 }  // namespace packlane::kernels::f32

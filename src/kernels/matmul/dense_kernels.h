@@ -1,6 +1,6 @@
 // The entry points' work for a row-major weight of plain floats. Activations stay f32.
 //
-// In kernels/formats/, a dense `Format` has `Element`, and `Floats widen(const Element*)`.
+// In kernels/formats/, a dense `Format` has `Element`, and `WideFloats widen(const Element*)`.
 #pragma once
 
 #include "kernels/input_row.h"
@@ -12,7 +12,8 @@ template <class Format>
 class DenseKernels {
   using Element = typename Format::Element;
   static constexpr size_t kRowsAtOnce = 4;
-  static constexpr size_t kTokensAtOnce = 3;
+  /// Their sums take three quarters of the vector registers.
+  static constexpr size_t kTokensAtOnce = kWideLanes == 16 ? 6 : 3;
 
  public:
   static void prepare_row(const InputRow& row, size_t columns, void* activations) {
@@ -40,57 +41,60 @@ class DenseKernels {
     const auto* elements = reinterpret_cast<const Element*>(weight);
     const auto* x = static_cast<const float*>(activations);
     const size_t last_row = smaller(first_row + kPanelRows, output.rows);
-    for (size_t token = tokens.first; token < tokens.last;) {
-      const bool is_whole = token + kTokensAtOnce <= tokens.last;
-      for (size_t row = first_row; row < last_row; row += kLanes) {
-        if (is_whole) {
-          multiply_tile<kTokensAtOnce>(elements, x, columns, token, row, output);
-        } else {
-          multiply_tile<1>(elements, x, columns, token, row, output);
+    size_t token = tokens.first;
+    const auto multiply = [&]<size_t kTokens>() {
+      for (; token + kTokens <= tokens.last; token += kTokens) {
+        for (size_t row = first_row; row < last_row; row += kLanes) {
+          multiply_tile<kTokens>(elements, x, columns, token, row, output);
         }
       }
-      token += is_whole ? kTokensAtOnce : 1;
+    };
+    multiply.template operator()<kTokensAtOnce>();
+    if constexpr (kTokensAtOnce > 3) {
+      multiply.template operator()<2>();
     }
+    multiply.template operator()<1>();
   }
 
   static void decode_row(const uint8_t* table, size_t /*rows*/, size_t columns, size_t row,
                          float* y) {
     const Element* elements = reinterpret_cast<const Element*>(table) + row * columns;
     size_t column = 0;
-    for (; column + kLanes <= columns; column += kLanes) {
+    for (; column + kWideLanes <= columns; column += kWideLanes) {
       store(y + column, Format::widen(elements + column));
     }
-    const Floats tail = widen_first(elements + column, columns - column);
+    const WideFloats tail = widen_first(elements + column, columns - column);
     for (size_t lane = 0; column + lane < columns; ++lane) {
       y[column + lane] = tail[lane];
     }
   }
 
  private:
-  static Floats widen_first(const Element* elements, size_t count) {
-    Element padded[kLanes];
+  static WideFloats widen_first(const Element* elements, size_t count) {
+    Element padded[kWideLanes];
     PACKLANE_UNROLL
-    for (size_t lane = 0; lane < kLanes; ++lane) {
+    for (size_t lane = 0; lane < kWideLanes; ++lane) {
       padded[lane] = lane < count ? elements[lane] : Element{};
     }
     return Format::widen(padded);
   }
 
-  /// Adds the products over 8 columns, or over the `count` that are left.
+  /// Adds the products over one vector of columns, or over the `count` that are left.
   template <size_t kTokens, bool kWhole>
   PACKLANE_INLINE static void add_columns(const Element* const* rows, const float* x,
                                           size_t columns, size_t column,
-                                          Floats (&sums)[kTokens][kRowsAtOnce]) {
+                                          WideFloats (&sums)[kTokens][kRowsAtOnce]) {
     const size_t count = columns - column;
     PACKLANE_UNROLL
     for (size_t i = 0; i < kRowsAtOnce; ++i) {
-      const Floats weights =
+      const WideFloats weights =
           kWhole ? Format::widen(rows[i] + column) : widen_first(rows[i] + column, count);
       PACKLANE_UNROLL
       for (size_t token = 0; token < kTokens; ++token) {
         const float* values = x + token * columns + column;
         sums[token][i] = multiply_add(
-            weights, kWhole ? load<Floats>(values) : load_first(values, count), sums[token][i]);
+            weights, kWhole ? load<WideFloats>(values) : load_wide_first(values, count),
+            sums[token][i]);
       }
     }
   }
@@ -102,17 +106,17 @@ class DenseKernels {
     float products[kTokens][kLanes];
     for (size_t lane = 0; lane < kLanes; lane += kRowsAtOnce) {
       const Element* rows[kRowsAtOnce];
-      Floats sums[kTokens][kRowsAtOnce];
+      WideFloats sums[kTokens][kRowsAtOnce];
       PACKLANE_UNROLL
       for (size_t i = 0; i < kRowsAtOnce; ++i) {
         rows[i] = weight + smaller(first_row + lane + i, output.rows - 1) * columns;
         PACKLANE_UNROLL
         for (size_t token = 0; token < kTokens; ++token) {
-          sums[token][i] = Floats{};
+          sums[token][i] = WideFloats{};
         }
       }
       size_t column = 0;
-      for (; column + kLanes <= columns; column += kLanes) {
+      for (; column + kWideLanes <= columns; column += kWideLanes) {
         add_columns<kTokens, true>(rows, x, columns, column, sums);
       }
       if (column < columns) {

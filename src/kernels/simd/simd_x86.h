@@ -177,6 +177,14 @@ PACKLANE_INLINE WideFloats load_wide_halves(const uint8_t* address, size_t strid
       kAllLanes, _mm256_set_m128i(load<__m128i>(address + stride), load<__m128i>(address)));
 }
 
+PACKLANE_INLINE WideWords load_wide_shorts(const void* address) {
+  return bits_as<WideWords>(_mm512_maskz_cvtepu16_epi32(kAllLanes, load<__m256i>(address)));
+}
+
+PACKLANE_INLINE WideFloats load_wide_first(const float* address, size_t count) {
+  return _mm512_maskz_loadu_ps(static_cast<__mmask16>((1U << count) - 1), address);
+}
+
 PACKLANE_INLINE WideFloats side_by_side(Floats low, Floats high) {
   return _mm512_maskz_insertf32x8(kAllLanes, _mm512_castps256_ps512(low), high, 1);
 }
