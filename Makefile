@@ -8,6 +8,8 @@ FUZZ_BUILD := build/fuzz
 CLANG ?= clang++
 CTEST = "$(BIN)/ctest" --test-dir $(BUILD) --parallel $$(getconf _NPROCESSORS_ONLN) --output-on-failure --no-tests=error
 export PATH := $(BIN):$(PATH)
+# Without its bytecode, each of the many processes of the tests and benchmarks would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 # The formatter and the linters are held to one release series, because their verdicts change.
 DEV_TOOLS := 'cmake>=3.25,<5' 'ninja>=1.11,<2' 'nanobind>=3.1,<4' 'scikit-build-core>=1.0,<2' \
@@ -31,7 +33,7 @@ $(VENV)/tools-installed: Makefile
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Packlane needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
 	@echo "Installing the development tools into $(VENV)"
 	$(PYTHON) -m venv $(VENV)
-	"$(BIN)/python" -m pip install --disable-pip-version-check --no-compile $(DEV_TOOLS)
+	"$(BIN)/python" -m pip install --disable-pip-version-check $(DEV_TOOLS)
 	@touch $@
 
 # pip shows the compiler's progress only with --verbose. The filter drops the noise that comes with

@@ -42,18 +42,6 @@ PACKLANE_INLINE Vector power_of_two(Vector x) {
   return series * bits_as<Vector>(bits_as<decltype(x < 0)>(rounded) << 23);
 }
 
-#ifndef __AVX512F__
-
-PACKLANE_INLINE WideWords load_wide_shorts(const void* address) {
-  return load_shorts(address);
-}
-
-PACKLANE_INLINE WideFloats load_wide_first(const float* address, size_t count) {
-  return load_first(address, count);
-}
-
-#endif
-
 inline constexpr float kLog2OfE = 1.44269504F;
 
 }  // namespace packlane::kernels

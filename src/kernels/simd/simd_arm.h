@@ -149,4 +149,12 @@ PACKLANE_INLINE Words bits_to_masks(Words value, size_t first) {
   return bits_as<Words>(Bytes(vtstq_u8(spread.low, bits), vtstq_u8(spread.high, bits)));
 }
 
+PACKLANE_INLINE WideWords load_wide_shorts(const void* address) {
+  return load_shorts(address);
+}
+
+PACKLANE_INLINE WideFloats load_wide_first(const float* address, size_t count) {
+  return load_first(address, count);
+}
+
 }  // namespace packlane::kernels

@@ -250,6 +250,14 @@ PACKLANE_INLINE WideFloats load_wide_halves(const uint8_t* address, size_t /*str
   return load_halves(address);
 }
 
+PACKLANE_INLINE WideWords load_wide_shorts(const void* address) {
+  return load_shorts(address);
+}
+
+PACKLANE_INLINE WideFloats load_wide_first(const float* address, size_t count) {
+  return load_first(address, count);
+}
+
 #endif
 
 }  // namespace packlane::kernels
