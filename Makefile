@@ -7,6 +7,8 @@ ARM_BUILD := build/arm
 FUZZ_BUILD := build/fuzz
 CLANG ?= clang++
 CTEST = "$(BIN)/ctest" --test-dir $(BUILD) --parallel $$(getconf _NPROCESSORS_ONLN) --output-on-failure --no-tests=error
+# Only test-all runs these. kernel_tests has the second one too, without sanitizers.
+SLOW_CPP_TESTS = sanitized_tests.(compiled_orders|attention_kernel)_test
 export PATH := $(BIN):$(PATH)
 # Without its bytecode, each of the many processes of the tests and benchmarks would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -55,6 +57,7 @@ programs: setup
 test: test-sanitized test-python ## Run the C++ tests, under sanitizers, and the Python tests
 
 test-all: PYTEST_FLAGS = --slow
+test-all: SLOW_CPP_TESTS = none
 test-all: test test-cpp ## The same with the slow tests, and the C++ tests without sanitizers too
 
 test-cpp: programs ## Run only the C++ tests, without sanitizers
@@ -68,7 +71,7 @@ test-sanitized: export ASAN_OPTIONS ?= malloc_context_size=4:quarantine_size_mb=
 test-sanitized: export UBSAN_OPTIONS ?= print_stacktrace=1
 test-sanitized: setup ## Run the C++ tests, kernels included, under ASan and UBSan
 	@"$(BIN)/cmake" --build $(BUILD) --target sanitized_tests kernel_tests bench_kernels
-	$(CTEST) --label-regex 'kernel_tests|sanitized_tests'
+	$(CTEST) --label-regex 'kernel_tests|sanitized_tests' --exclude-regex '$(SLOW_CPP_TESTS)'
 
 # Debian keeps the Arm C library here.
 test-arm: export QEMU_LD_PREFIX ?= /usr/aarch64-linux-gnu

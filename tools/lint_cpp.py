@@ -25,6 +25,8 @@ TESTS_IN_A_UNIT = 12
 class Unit:
     source: Path
     flags: list[str]
+    options: tuple[str, ...] = ()
+    """For clang-tidy itself."""
 
 
 def parsing_flags(command: str) -> list[str]:
@@ -47,7 +49,8 @@ def joined_tests(path: Path, tests: list[Unit]) -> Unit:
             text.write(
                 f'#define testing testing::{test.source.stem}\n#include "{test.source}"\n#undef testing\n'
             )
-    return unit
+    # The macro makes this check see namespaces that the files do not have.
+    return Unit(path, unit.flags, ("--checks=-modernize-concat-nested-namespaces",))
 
 
 def units_of(build: Path) -> list[Unit]:
@@ -82,7 +85,7 @@ def units_of(build: Path) -> list[Unit]:
 def is_clean(unit: Unit) -> bool:
     options = ["--quiet", f"--config-file={ROOT / '.clang-tidy'}", f"--header-filter={OUR_FILES}"]
     result = subprocess.run(
-        ["clang-tidy", *options, unit.source, "--", *unit.flags],
+        ["clang-tidy", *options, *unit.options, unit.source, "--", *unit.flags],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

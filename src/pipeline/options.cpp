@@ -46,7 +46,8 @@ Option::Field option_field(Member member, const std::vector<std::string_view>& c
   using Value = typename WithoutOptional<
       std::remove_cvref_t<decltype(member(std::declval<CompileOptions&>()))>>::type;
   const auto get = [=](const CompileOptions& options) -> std::optional<OptionValue> {
-    const std::optional<Value> value(member(options));
+    std::optional<Value> value;
+    value = member(options);
     return value ? std::optional(to_option_value(*value, choices)) : std::nullopt;
   };
   const auto set = [=](CompileOptions& options, const OptionValue& value) {

@@ -243,6 +243,7 @@ def test_bad_flags_get_one_error(chat, chat_bundle):
     assert "KV cache" in error_of("run", "-m", chat.model, "-p", "hi", "-c", 2**30)
 
 
+@pytest.mark.slow
 def test_the_demo_falls_back_to_a_generated_model(monkeypatch, capfd):
     def unreachable(name):
         raise demo._hub.HubUnreachable("no route")

@@ -60,6 +60,7 @@ def test_the_compiler_ends_with_a_process_that_is_killed(chat, tmp_path):
         time.sleep(0.01)
 
 
+@pytest.mark.slow
 def test_a_read_only_bundle_and_cache_run(chat, chat_bundle, tmp_path, monkeypatch):
     # Without these capabilities, root is held to permissions like anyone.
     as_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)

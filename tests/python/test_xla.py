@@ -178,6 +178,7 @@ def listening_addresses(process, port):
     return found()
 
 
+@pytest.mark.slow
 def test_two_processes_hold_half_each(model, halved, logits, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
