@@ -42,7 +42,7 @@ class DenseKernels {
     const auto* x = static_cast<const float*>(activations);
     const size_t last_row = smaller(first_row + kPanelRows, output.rows);
     size_t token = tokens.first;
-    const auto multiply = [&]<size_t kTokens>() {
+    const auto multiply = [&]<size_t kTokens> {
       for (; token + kTokens <= tokens.last; token += kTokens) {
         for (size_t row = first_row; row < last_row; row += kLanes) {
           multiply_tile<kTokens>(elements, x, columns, token, row, output);
