@@ -29,12 +29,12 @@ def read_arguments(
         yield from _read_value(scanner, style.quote if isinstance(style, BareKeys) else "", emit)
 
 
-def _quoted(value: Any) -> str:
+def json_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
 def _in_string(emit: Emit) -> Emit:
-    return lambda text: emit(_quoted(text)[1:-1])
+    return lambda text: emit(json_text(text)[1:-1])
 
 
 def _read_value(scanner: Scanner, raw_quote: str, emit: Emit) -> Reading[None]:
@@ -56,7 +56,7 @@ def _read_value(scanner: Scanner, raw_quote: str, emit: Emit) -> Reading[None]:
             letters = [scanner.advance(1)]
             yield from scanner.copy_until(_WORD_END, letters.append)
             word, is_key = "".join(letters), scanner.text[:1] in (":", "=")
-            emit(_quoted(word) if is_key else _PYTHON_WORDS.get(word, word))
+            emit(json_text(word) if is_key else _PYTHON_WORDS.get(word, word))
         if depth <= 0:
             return
 
@@ -89,7 +89,7 @@ def _read_tags(scanner: Scanner, style: Tags, parameters: schemas.Schema, emit: 
     closing = padding + escaped(style.closing)
     before = "{"
     while found := (yield from scanner.take(keys)):
-        emit(f"{before}{_quoted(found['key'])}: ")
+        emit(f"{before}{json_text(found['key'])}: ")
         before = ", "
         types = {kind for kind, _ in schemas.branches(properties.get(found["key"]), parameters)}
         if style.json_key:
@@ -118,4 +118,4 @@ def _typed(text: str, types: set[str]) -> str:
         kind = schemas.type_of(value)
         if kind != "string" and (kind in types or (kind == "integer" and "number" in types)):
             return json.dumps(value, ensure_ascii=False, allow_nan=False)
-    return _quoted(text)
+    return json_text(text)

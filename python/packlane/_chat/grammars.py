@@ -8,7 +8,7 @@ from typing import Any
 
 from .._errors import PacklaneError
 from . import schemas
-from .arguments import TAG_KEY
+from .arguments import TAG_KEY, json_text
 from .patterns import ANYTHING, SPACE, escaped, expression
 from .schemas import Schema
 from .syntaxes import BareKeys, CallSyntax, Json, Keywords, Tags
@@ -66,7 +66,7 @@ def _json(schema: Schema, options: dict[str, Any]) -> str:
 
 
 def _check_size(schema: Schema) -> None:
-    if len(json.dumps(schema, ensure_ascii=False)) > MAX_SCHEMA_CHARACTERS:
+    if len(json_text(schema)) > MAX_SCHEMA_CHARACTERS:
         raise PacklaneError(f"the schema has more than {MAX_SCHEMA_CHARACTERS} characters")
     if _most_properties(schema) > MAX_PROPERTIES:
         raise PacklaneError(f"an object in the schema has more than {MAX_PROPERTIES} properties")
@@ -154,8 +154,7 @@ class _Arguments:
         optional = [rule for key, rule in rules.items() if key not in required]
         return self._rules.any_order([rules[key] for key in required], optional, separator)
 
-    def _json_value(self, schema: Any) -> str:
-        value = schema if isinstance(schema, dict) else {}
+    def _json_value(self, value: dict[str, Any]) -> str:
         if '"$ref"' in json.dumps(value):
             value = {key: self._root[key] for key in ("$defs", "definitions") if key in self._root} | value
         return self._rules.add([_json(value, _CALL_OPTIONS)])
@@ -167,7 +166,7 @@ class _Arguments:
         """Models mix the spellings of Python and JSON."""
 
         def member(key: str | None, value: Any) -> str:
-            name = _FREE_KEY if key is None else escaped(json.dumps(key, ensure_ascii=False)[1:-1])
+            name = _FREE_KEY if key is None else escaped(json_text(key)[1:-1])
             return f"""/(?:"{name}"|'{name}'): ?/ {self._value_rule(value)}"""
 
         if kind == "object":
@@ -179,8 +178,9 @@ class _Arguments:
             options += [f"/'{escaped(value)}'/" for value in values if not re.search(r"['\\]", value)]
         elif kind == "string" and "format" not in schema:
             # A limit can be checked only on a text that has no escapes.
-            limited = " & ".join([r"/[^'\\]*/", *_limits_of(schema)])
-            text = f"/'/ ({limited}) /'/" if _limits_of(schema) else _SINGLE_QUOTED
+            limits = _limits_of(schema)
+            limited = " & ".join([r"/[^'\\]*/", *limits])
+            text = f"/'/ ({limited}) /'/" if limits else _SINGLE_QUOTED
             options.append(self._rules.add([text], self._rules.new_name("TEXT")))
         return self._rules.add(options)
 

@@ -1,7 +1,6 @@
 """Fits tools, earlier calls and their results to what a chat template can show."""
 
 import functools
-import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from typing import Any
 from .._errors import PacklaneError
 from .._text.conversation import Message
 from .._text.templates import render_chat
+from .arguments import json_text
 from .patterns import expression, spelled
 from .syntaxes import HERMES, CallSyntax, Json, Keywords
 from .tools import parse_call
@@ -117,10 +117,6 @@ def _is_result(turn: Message) -> bool:
     return turn.get("role") == "tool"
 
 
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
 def _with_ids(turns: list[Message], form: str) -> list[Message]:
     ids: dict[str, str] = {}
     count = 0
@@ -161,7 +157,7 @@ def _one_call_each(turns: list[Message]) -> list[Message]:
 
 def _with_text_arguments(turn: Message) -> Message:
     calls = [
-        call | {"function": call["function"] | {"arguments": _json(call["function"]["arguments"])}}
+        call | {"function": call["function"] | {"arguments": json_text(call["function"]["arguments"])}}
         for call in turn.get("tool_calls", ())
     ]
     return turn | {"tool_calls": calls} if calls else turn
@@ -179,10 +175,10 @@ def _written_calls(functions: Sequence[Message], syntax: CallSyntax) -> str:
         syntax = HERMES
     text = ""
     for index, function in enumerate(functions):
-        arguments = _json(function["arguments"])
+        arguments = json_text(function["arguments"])
         if isinstance(syntax.arguments, Keywords):
             pairs = (
-                f"{key}={repr(value) if isinstance(value, bool | None) else _json(value)}"
+                f"{key}={repr(value) if isinstance(value, bool | None) else json_text(value)}"
                 for key, value in function["arguments"].items()
             )
             arguments = f"({', '.join(pairs)})"
@@ -218,7 +214,7 @@ def _with_results_as_user(turns: list[Message]) -> list[Message]:
 
 def _description(tools: Sequence[Message], syntax: CallSyntax) -> str:
     example = _written_calls([{"name": "tool_name", "arguments": {"argument": "value"}}], syntax)
-    listed = "\n".join(_json(tool.get("function", tool)) for tool in tools)
+    listed = "\n".join(json_text(tool.get("function", tool)) for tool in tools)
     return f"You can call these tools:\n{listed}\n\nTo call one, write exactly this form:\n{example}"
 
 

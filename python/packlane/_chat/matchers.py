@@ -72,7 +72,7 @@ class Vocabulary:
         """The matcher of a grammar at its start. It is shared, so only a copy may be advanced."""
 
     def bytes_of(self, token: int) -> bytes:
-        return self.markers[token].encode() if token in self.markers else self._tokenizer.bytes_of(token)
+        return self._tokenizer.bytes_of(token, self.markers)
 
     def encode(self, text: str) -> list[int]:
         tokens: list[int] = []

@@ -17,9 +17,9 @@ from .matchers import OptionError, Vocabulary, blaming, gbnf_answer
 from .parser import Layout, Phase
 from .patterns import ANYTHING, SPACE, expression, spelled
 from .syntaxes import ThoughtSyntax, all_text, call_syntax, thought_syntax
-from .tools import Choice, parse_choice, parse_tools
+from .tools import Choice, Tool, parse_choice, parse_tools
 
-EFFORT_BUDGETS = {"none": 0, "minimal": 256, "low": 1024, "medium": 8192}
+EFFORT_BUDGETS = {"minimal": 256, "low": 1024, "medium": 8192}
 """The tokens of thought that an effort stands for, if the template does not know efforts itself."""
 
 # Templates have different names for the same setting.
@@ -76,8 +76,9 @@ class Planner:
 
     def prompt(self, messages: Sequence[Any], options: ChatOptions, limit: int | None = None) -> Prompt:
         variables = {**self._reasoning_variables(options), **options.template_variables}
-        if self._choice(options).tools:
-            variables["tools"] = [tool.for_template() for tool in parse_tools(options.tools)]
+        offered, choice = self._tools_and_choice(options)
+        if choice.tools:
+            variables["tools"] = [tool.for_template() for tool in offered]
         template = self._tool_template if variables.get("tools") else self._template
         return chat_prompt(
             self._tokenizer,
@@ -90,7 +91,8 @@ class Planner:
         )
 
     def form(self, prompt: Prompt, options: ChatOptions) -> Form:
-        choice, thoughts = self._choice(options), self.thoughts
+        _, choice = self._tools_and_choice(options)
+        thoughts = self.thoughts
         phase, may_think = (
             _first_phase(thoughts, prompt)
             if thoughts
@@ -106,7 +108,7 @@ class Planner:
         layout = Layout(thoughts, calls, choice.tools, phase, answer is not None and bool(opening or calls))
         budget = self._budget(options) if may_think else None
         if not (is_bound or calls or budget is not None):
-            return Form(layout, None, self._controls_of(all_text(thoughts))) if thoughts else Form()
+            return Form(layout, None, self._thought_markers) if thoughts else Form()
 
         constraints = Constraints(self._vocabulary, answer, is_bound=is_bound, budget=budget)
         if calls:
@@ -120,7 +122,7 @@ class Planner:
             constraints = replace(constraints, thought=Rule("reasoning", matcher))
         return Form(layout if opening or calls or may_think else None, constraints, self._vocabulary.markers)
 
-    def _choice(self, options: ChatOptions) -> Choice:
+    def _tools_and_choice(self, options: ChatOptions) -> tuple[list[Tool], Choice]:
         with blaming("tools"):
             tools = parse_tools(options.tools)
         with blaming("tool_choice"):
@@ -131,7 +133,7 @@ class Planner:
                 "tool_choice",
                 "a call is required, but this model's chat template has no tool calls that Packlane knows",
             )
-        return choice if can_call else Choice()
+        return tools, choice if can_call else Choice()
 
     def _reasoning_variables(self, options: ChatOptions) -> dict[str, Any]:
         effort, budget = options.reasoning_effort, self._budget(options)
@@ -186,6 +188,10 @@ class Planner:
     def _controls_of(self, text: str) -> dict[int, str]:
         tokens = self._tokenizer.controls_in(text)
         return {token: self._tokenizer.controls[token].content for token in tokens if token < self._size}
+
+    @functools.cached_property
+    def _thought_markers(self) -> dict[int, str]:
+        return self._controls_of(all_text(self.thoughts))
 
     @functools.cached_property
     def _syntax_text(self) -> str:

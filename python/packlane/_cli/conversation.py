@@ -9,6 +9,7 @@ from .._errors import PacklaneError
 from .._runtime.model import Model
 from .._runtime.reply import Reply
 from .._runtime.reply_settings import ReplySettings
+from .._runtime.sampling import with_later_seed
 from .._system import progress
 from .display import show
 from .flags import text_of
@@ -97,11 +98,7 @@ class Chat:
     def _regenerate(self) -> None:
         if not self.turns:
             raise PacklaneError("there is no reply yet")
-        sampling = self._settings.sampling
-        if sampling.seed is not None and sampling.seed != -1:
-            self._settings = replace(
-                self._settings, sampling=replace(sampling, seed=sampling.seed % 2**64 + 1)
-            )
+        self._settings = replace(self._settings, sampling=with_later_seed(self._settings.sampling, 1))
         self._reply_to(self.turns[:-1])
 
     def _reply_to(self, turns: Messages) -> None:

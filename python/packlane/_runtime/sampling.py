@@ -3,7 +3,7 @@
 import math
 import secrets
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from .. import _core
@@ -62,6 +62,13 @@ def core_sampling(sampling: Sampling, model_settings: Mapping[str, Any]) -> _cor
     seed = secrets.randbits(64) if settings.get("seed", -1) == -1 else settings["seed"] % 2**64
     top_k = 0 if settings["top_k"] == -1 else settings["top_k"]
     return _core.SamplingOptions(**settings | {"seed": seed, "top_k": top_k})
+
+
+def with_later_seed(sampling: Sampling, steps: int) -> Sampling:
+    """For another reply to the same prompt. Without a fixed seed, each reply differs already."""
+    if sampling.seed is None or sampling.seed == -1:
+        return sampling
+    return replace(sampling, seed=(sampling.seed + steps) % 2**64)
 
 
 def is_repeatable(sampling: Sampling, model_settings: Mapping[str, Any]) -> bool:

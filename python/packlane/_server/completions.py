@@ -15,6 +15,7 @@ from .._runtime.job import Deliver, Job, Piece
 from .._runtime.loading import check_tokens
 from .._runtime.model import Model
 from .._runtime.reply_settings import ReplySettings
+from .._runtime.sampling import with_later_seed
 from .._text.conversation import Prompt
 from .._text.reply_text import TextToken
 from .._text.tokenizer import TextTooLong
@@ -163,9 +164,8 @@ class Completions:
 
     def _job(self, order: _Order, index: int, deliver: Deliver) -> Job:
         asked = order.request
-        prompt, sampling = order.prompts[index // asked.n], asked.sampling(self._defaults)
-        if sampling.seed is not None and sampling.seed != -1:
-            sampling = replace(sampling, seed=(sampling.seed + index % asked.n) % 2**64)
+        prompt = order.prompts[index // asked.n]
+        sampling = with_later_seed(asked.sampling(self._defaults), index % asked.n)
         # A control token prints nothing, so a stop string that spells one stands for the token.
         named = [self._controls[stop] for stop in asked.stops() if stop in self._controls]
         biases = {int(token): bias for token, bias in asked.logit_bias.items()}
@@ -204,7 +204,7 @@ class Completions:
     async def _stream(
         self, call: Call, order: _Order, choices: Choices, replies: Replies
     ) -> AsyncIterator[str]:
-        if opening := replies.opening(Usage(len(order.prompts[0].tokens) if order.prompts else 0)):
+        if opening := replies.opening(Usage(len(order.prompts[0].tokens))):
             yield opening
         try:
             async for index, piece in self._pieces(call, order, choices):

@@ -168,10 +168,7 @@ class Tokenizer:
         parser: Parser | None = None,
     ) -> ReplyText:
         """`opens_turn` says that the reply starts a message. `markers` are control tokens to print."""
-
-        def bytes_of(token: int) -> bytes:
-            return markers[token].encode() if markers and token in markers else self.bytes_of(token)
-
+        bytes_of = functools.partial(self.bytes_of, markers=markers)
         drops_space = opens_turn and self._adds_space
         return ReplyText(bytes_of, prompt_ids, stops, drops_first_space=drops_space, parser=parser)
 
@@ -233,7 +230,10 @@ class Tokenizer:
         bos = self.settings.bos_token
         return [bos] if self.settings.add_bos and bos is not None else []
 
-    def bytes_of(self, token: int) -> bytes:
+    def bytes_of(self, token: int, markers: Mapping[int, str] | None = None) -> bytes:
+        """A control token prints nothing, unless it is one of `markers`."""
+        if markers and token in markers:
+            return markers[token].encode()
         if token in self._literal_bytes:
             return self._literal_bytes[token]
         spelling = self.spelling(token)
