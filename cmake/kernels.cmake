@@ -11,6 +11,7 @@ set(PACKLANE_KERNEL_FLAGS
 # src/backends/cpu/targets.cpp has a target for each.
 set(flags_avx2 -march=x86-64-v3 -mtune=haswell)
 set(flags_avx_vnni ${flags_avx2} -mavxvnni)
+set(flags_avx512 -march=x86-64-v4 -mtune=skylake-avx512)
 set(flags_avx512_vnni -march=x86-64-v4 -mtune=icelake-server -mavx512vnni -mavx512vbmi)
 # GCC's scheduling before register allocation makes the unrolled loops spill.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
@@ -21,7 +22,7 @@ set(flags_neon_i8mm -march=armv8.2-a+dotprod+i8mm ${flags_arm})
 
 set(instruction_sets "")
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-  set(instruction_sets avx2 avx_vnni avx512_vnni)
+  set(instruction_sets avx2 avx512 avx_vnni avx512_vnni)
   set(intrinsics_header immintrin.h)
 elseif(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
   set(instruction_sets neon_dotprod neon_i8mm)

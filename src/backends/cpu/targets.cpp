@@ -44,7 +44,7 @@ constexpr auto kCpus = std::to_array<Cpu>({
     // It stands before the target that it is slower than, so that `host` is never it.
     {"x86-64-v3-amx-emulated", kX86Triple, "x86-64-v3", "avx2", true, "", "", true},
     {"x86-64-v3", kX86Triple, "x86-64-v3", "avx2"},
-    {"x86-64-v4", kX86Triple, "x86-64-v4", "avx2"},
+    {"x86-64-v4", kX86Triple, "x86-64-v4", "avx512"},
     {"x86-64-v3-vnni", kX86Triple, "x86-64-v3", "avx_vnni", true},
     {"x86-64-v4-vnni", kX86Triple, "x86-64-v4", "avx512_vnni", true},
     {"x86-64-v4-amx", kX86Triple, "x86-64-v4", "avx512_vnni", true, "", "", true},

@@ -11,13 +11,18 @@ namespace packlane::kernels {
 template <class Format>
 class PackedQuad {
   using Weight = TiledWeight<Format>;
+  using Activations = typename PackedMatmul<Format>::Activations;
+  /// The matvec's form is the faster one, if it can read a batch's activations.
+  using Form = std::conditional_t<std::is_same_v<Activations, ByteActivations>,
+                                  MatvecForm<typename Format::Group>,
+                                  MatmulForm<typename Format::Group>>;
 
  public:
   /// With more, unpacking a panel once for them all is faster.
   static constexpr size_t kMaxTokens = 2 * kQuadTokens;
 
   /// As PackedMatmul::run.
-  static void run(const Weight& weight, const ByteActivations* x, Range tokens,
+  static void run(const Weight& weight, const Activations* x, Range tokens,
                   const Output& output, size_t row) {
     const size_t quads = divide_up(tokens.last - tokens.first, kQuadTokens);
     QuadTotals totals[kMaxTokens / kQuadTokens];
@@ -32,8 +37,8 @@ class PackedQuad {
   }
 
  private:
-  __attribute__((noinline)) static void multiply_pair(const Weight& weight, size_t first_tile,
-                                                      const ByteActivations* x, WideFloats* out) {
+  __attribute__((noinline, flatten)) static void multiply_pair(const Weight& weight, size_t first_tile,
+                                                      const Activations* x, WideFloats* out) {
     constexpr size_t kPairLines = divide_up(2 * Weight::kTileBlockBytes, kCacheLine);
     // A last panel of fewer tiles computes its last one again.
     const uint8_t* low = weight.tile(smaller(first_tile, weight.tiles - 1));
@@ -45,7 +50,7 @@ class PackedQuad {
       PACKLANE_UNROLL
       for (size_t group = 0; group < Weight::kBlockGroups; ++group, x += kQuadTokens) {
         fetch_lines<kIntoL2>(ahead + 2 * block, share(kPairLines, 1, group, Weight::kBlockGroups));
-        add_pair(weight, low + block, high + block, group, x, totals);
+        add_pair<Form>(weight, low + block, high + block, group, x, totals);
         PACKLANE_UNROLL
         for (WideFloats& total : totals) {
           keep_in_register(total);

@@ -6,8 +6,9 @@
 
 namespace packlane::kernels {
 
+/// Flattened for the same reason as `packed_matvec`.
 template <class Format>
-void paired_matvec(const TiledWeight<Format>& weight, const ByteActivations* activations,
+__attribute__((flatten)) void paired_matvec(const TiledWeight<Format>& weight, const ByteActivations* activations,
                    const Output& output, Range rows) {
   using Weight = TiledWeight<Format>;
   const RowHalves halves(rows);
@@ -22,7 +23,7 @@ void paired_matvec(const TiledWeight<Format>& weight, const ByteActivations* act
       for (size_t group = 0; group < Weight::kBlockGroups; ++group) {
         fetch_ahead_of<Format>(low, group);
         fetch_ahead_of<Format>(high, group);
-        add_pair(weight, low, high, group, x++, totals);
+        add_pair<MatvecForm<typename Format::Group>>(weight, low, high, group, x++, totals);
         keep_in_register(totals[0]);
       }
     }

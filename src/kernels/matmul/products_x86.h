@@ -91,13 +91,44 @@ using MatmulForm = VnniForm;
 
 #else
 
+// Unsigned bytes times signed bytes are summed in pairs, and no pair may exceed 16 bits.
+
 PACKLANE_INLINE Ints dot_short_pairs(Words a, Words b) {
   return bits_as<Ints>(_mm256_madd_epi16(native(a), native(b)));
 }
 
-/// Unsigned bytes times signed bytes, summed in pairs. No pair may exceed 16 bits.
-PACKLANE_INLINE Shorts dot_byte_pairs(__m256i unsigned_codes, __m256i signed_codes) {
-  return bits_as<Shorts>(_mm256_maddubs_epi16(unsigned_codes, signed_codes));
+PACKLANE_INLINE Words dot_byte_pairs(Words unsigned_codes, Words signed_codes) {
+  return bits_as<Words>(_mm256_maddubs_epi16(native(unsigned_codes), native(signed_codes)));
+}
+
+PACKLANE_INLINE Words dot_signed_byte_pairs(Words a, Words b) {
+  return bits_as<Words>(
+      _mm256_maddubs_epi16(_mm256_abs_epi8(native(a)), _mm256_sign_epi8(native(b), native(a))));
+}
+
+#ifdef __AVX512F__
+
+PACKLANE_INLINE WideInts dot_short_pairs(WideWords a, WideWords b) {
+  return bits_as<WideInts>(_mm512_madd_epi16(native(a), native(b)));
+}
+
+PACKLANE_INLINE WideWords dot_byte_pairs(WideWords unsigned_codes, WideWords signed_codes) {
+  return bits_as<WideWords>(_mm512_maddubs_epi16(native(unsigned_codes), native(signed_codes)));
+}
+
+PACKLANE_INLINE WideWords dot_signed_byte_pairs(WideWords a, WideWords b) {
+  const __m512i with_signs_of_a = _mm512_mask_sub_epi8(native(b), _mm512_movepi8_mask(native(a)),
+                                                       _mm512_setzero_si512(), native(b));
+  return bits_as<WideWords>(_mm512_maddubs_epi16(_mm512_abs_epi8(native(a)), with_signs_of_a));
+}
+
+#endif
+
+/// The same bits as lanes of 16.
+template <class Vector>
+PACKLANE_INLINE auto as_shorts(Vector value) {
+  using Lanes [[gnu::vector_size(sizeof(Vector))]] = int16_t;
+  return bits_as<Lanes>(value);
 }
 
 /// Whether two products of codes and activations can overflow 16 bits.
@@ -111,7 +142,8 @@ struct PairForm : ByteSteps, WordByWord<PairForm<Group> > {
   static constexpr bool kCentred = kHasLargeCodes<Group>;
   static_assert(!kCentred || Group::kZero == 128);
 
-  PACKLANE_INLINE static Words weights_for(const Words* codes, size_t step) {
+  template <class Codes>
+  PACKLANE_INLINE static Codes weights_for(const Codes* codes, size_t step) {
     return kCentred ? codes[step] ^ 0x80808080U : codes[step];
   }
 
@@ -123,18 +155,17 @@ struct PairForm : ByteSteps, WordByWord<PairForm<Group> > {
       Sums pairs;
       PACKLANE_UNROLL
       for (size_t step = first; step < first + kRun; ++step) {
-        add_step(pairs, step, [&](Ints& sum, Words weights, Words x) {
-          const Shorts products = kCentred
-                                      ? dot_byte_pairs(_mm256_abs_epi8(native(weights)),
-                                                       _mm256_sign_epi8(native(x), native(weights)))
-                                      : dot_byte_pairs(native(weights), native(x));
-          sum = bits_as<Ints>(step == first ? products : bits_as<Shorts>(sum) + products);
+        add_step(pairs, step, [&]<class Sum>(Sum& sum, auto weights, auto x) {
+          const auto products =
+              as_shorts(kCentred ? dot_signed_byte_pairs(weights, x) : dot_byte_pairs(weights, x));
+          sum = bits_as<Sum>(step == first ? products : as_shorts(sum) + products);
           keep_in_register(sum);
         });
       }
       PACKLANE_UNROLL
-      for (size_t i = 0; i < sizeof(Sums) / sizeof(Ints); ++i) {
-        dots[i] += dot_short_pairs(bits_as<Words>(pairs[i]), Words{} + 0x00010001U);
+      for (size_t i = 0; i < std::extent_v<Sums>; ++i) {
+        using Codes = std::conditional_t<sizeof(dots[0]) == sizeof(Words), Words, WideWords>;
+        dots[i] += dot_short_pairs(bits_as<Codes>(pairs[i]), Codes{} + 0x00010001U);
       }
     }
   }
@@ -149,9 +180,9 @@ struct PairForm : ByteSteps, WordByWord<PairForm<Group> > {
 };
 
 /// Bytes 0 and 2 of each lane, or 1 and 3, sign-extended to 16 bits.
-PACKLANE_INLINE Words widen_bytes(Words value, size_t first) {
-  const __m256i high = first == 0 ? _mm256_slli_epi16(native(value), 8) : native(value);
-  return bits_as<Words>(_mm256_srai_epi16(high, 8));
+template <class Codes>
+PACKLANE_INLINE Codes widen_bytes(Codes value, size_t first) {
+  return bits_as<Codes>(as_shorts(first == 0 ? value << 8 : value) >> 8);
 }
 
 struct ShortActivations {
@@ -171,7 +202,8 @@ struct WidenedForm : WordByWord<WidenedForm> {
   static constexpr size_t kGroupSteps = 2 * kGroupVectors;
   static constexpr bool kCentred = true;
 
-  PACKLANE_INLINE static Words weights_for(const Words* codes, size_t step) {
+  template <class Codes>
+  PACKLANE_INLINE static Codes weights_for(const Codes* codes, size_t step) {
     return widen_bytes(codes[step / 2] ^ 0x80808080U, step % 2);
   }
 
@@ -183,7 +215,7 @@ struct WidenedForm : WordByWord<WidenedForm> {
   PACKLANE_INLINE static void sum_steps(Sums& dots, const Add& add_step) {
     PACKLANE_UNROLL
     for (size_t step = 0; step < kSteps; ++step) {
-      add_step(dots, step, [](Ints& sum, Words weights, Words x) {
+      add_step(dots, step, [](auto& sum, auto weights, auto x) {
         sum += dot_short_pairs(weights, x);
         keep_in_register(sum);
       });

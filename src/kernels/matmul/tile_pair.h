@@ -63,12 +63,11 @@ PACKLANE_INLINE auto unpack_pair(const TiledWeight<Format>& weight, const uint8_
 }
 
 /// Adds to `totals` the products of group `index` of two tiles' blocks with `kTokens` activations.
-template <class Format, size_t kTokens>
+template <class Form, class Format, size_t kTokens>
 PACKLANE_INLINE void add_pair(const TiledWeight<Format>& weight, const uint8_t* low,
-                              const uint8_t* high, size_t index, const ByteActivations* x,
-                              WideFloats (&totals)[kTokens]) {
+                              const uint8_t* high, size_t index,
+                              const typename Form::Activations* x, WideFloats (&totals)[kTokens]) {
   using Group = typename Format::Group;
-  using Form = MatvecForm<Group>;
   add_group<Group, Form, kTokens, 1>(
       FreshGroup<WideGroup<Group>, Form>{unpack_pair(weight, low, high, index)}, x, totals);
 }

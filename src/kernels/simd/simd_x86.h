@@ -167,6 +167,10 @@ PACKLANE_INLINE Words bits_to_masks(Words value, size_t first) {
 // The masked forms are used because GCC 12 warns about the undefined lanes of the plain ones.
 inline constexpr __mmask16 kAllLanes = 0xffff;
 
+PACKLANE_INLINE __m512i native(WideWords value) {
+  return bits_as<__m512i>(value);
+}
+
 /// 16 f16 values in a row, or 8 from each of two places that are `stride` bytes apart.
 PACKLANE_INLINE WideFloats load_wide_halves(const uint8_t* address) {
   return _mm512_maskz_cvtph_ps(kAllLanes, load<__m256i>(address));

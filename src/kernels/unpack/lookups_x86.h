@@ -152,6 +152,15 @@ PACKLANE_INLINE Words look_up_nibbles(const NibbleTable& table, Words value) {
   return bits_as<Words>(_mm256_shuffle_epi8(in_both_halves(table), native(value & 0x0f0f0f0fU)));
 }
 
+#ifdef __AVX512F__
+
+PACKLANE_INLINE WideWords look_up_nibbles(const NibbleTable& table, WideWords value) {
+  const __m512i items = _mm512_maskz_broadcast_i32x4(kAllLanes, load<__m128i>(table.items));
+  return bits_as<WideWords>(_mm512_shuffle_epi8(items, native(value & 0x0f0f0f0fU)));
+}
+
+#endif
+
 #ifdef __AVXVNNI__
 
 template <class Book>

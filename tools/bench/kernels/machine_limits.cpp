@@ -45,10 +45,13 @@ struct PeakLoop {
                        "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15"); \
   }
 
-constexpr std::array<PeakLoop, 3> kPeakLoops = {{
+constexpr std::array<PeakLoop, 4> kPeakLoops = {{
     {"avx2", 12 * 32,
      PACKLANE_PEAK_LOOP(
          "vpmaddubsw %%ymm14, %%ymm15, %%ymm13\nvpaddw %%ymm13, %%ymm\\n, %%ymm\\n")},
+    {"avx512", 12 * 64,
+     PACKLANE_PEAK_LOOP(
+         "vpmaddubsw %%zmm14, %%zmm15, %%zmm13\nvpaddw %%zmm13, %%zmm\\n, %%zmm\\n")},
     {"avx_vnni", 12 * 32, PACKLANE_PEAK_LOOP("%{vex%} vpdpbusd %%ymm14, %%ymm15, %%ymm\\n")},
     {"avx512_vnni", 12 * 64, PACKLANE_PEAK_LOOP("vpdpbusd %%zmm14, %%zmm15, %%zmm\\n")},
 }};
