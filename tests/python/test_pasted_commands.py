@@ -37,7 +37,7 @@ def values_of(line, *names):
 def test_a_model_needs_no_flag(line, model, hub_name, tmp_path, monkeypatch):
     (tmp_path / "here").mkdir()
     monkeypatch.chdir(tmp_path)
-    assert values_of(line, "model", "hub_name") == [model and Path(model), hub_name]
+    assert values_of(line, "model", "hub_name") == [model, hub_name]
 
 
 def test_a_model_cards_command_keeps_each_value_with_its_flag():
@@ -48,10 +48,7 @@ def test_a_model_cards_command_keeps_each_value_with_its_flag():
     names = ("temperature", "top_k", "presence_penalty", "context", "max_tokens", "no_chat", "prompt")
     assert values_of(line, *names) == [0.6, 20, 1.5, 4096, -1, True, "-ngl"]
     assert values_of("run m.gguf why not?", "prompt") == ["why not?"]
-    assert values_of("serve a.gguf u/r b.gguf", "model", "hub_name") == [
-        [Path("a.gguf"), Path("b.gguf")],
-        ["u/r"],
-    ]
+    assert values_of("serve a.gguf u/r b.gguf", "model", "hub_name") == [("a.gguf", "b.gguf"), ("u/r",)]
 
 
 @pytest.mark.parametrize("flag", ["-nkv", "-mm", "-ptc", "--mirostat", "--rope-scale"])

@@ -40,7 +40,7 @@ class Accuracy:
         return self.ratio <= RATIO_LIMIT and math.isfinite(self.stepwise_difference)
 
 
-def measure(model: Path, text: Path, token_count: int) -> Accuracy:
+def measure(model: Path, text: Path, token_count: int, target: str = "host") -> Accuracy:
     tokens = json.loads(output_of([*PACKLANE, "tokenize", "-m", model, "-f", text]))[:token_count]
     if len(tokens) < token_count:
         raise PacklaneError(f"{text} has only {len(tokens)} of the {token_count} tokens needed")
@@ -48,8 +48,8 @@ def measure(model: Path, text: Path, token_count: int) -> Accuracy:
     with progress.step(f"Reference logits of {model.name}"):
         exact = reference.logits(model, tokens)
     with progress.step(f"Packlane's logits of {model.name}"):
-        prefill = _packlane_logits(model, tokens)
-        stepwise = _packlane_logits(model, tokens, "--stepwise")
+        prefill = _packlane_logits(model, tokens, "--target", target)
+        stepwise = _packlane_logits(model, tokens, "--target", target, "--stepwise")
     return Accuracy(
         model,
         llama_cpp_divergence=reference.mean_kl_divergence(exact, llama_cpp_logits),
@@ -86,6 +86,7 @@ def main() -> None:
     add_models_option(parser)
     parser.add_argument("-f", "--file", type=Path, default=_DEFAULT_TEXT, help="text (default: %(default)s)")
     parser.add_argument("-n", "--tokens", type=int, default=512, help="from its start (default: %(default)s)")
+    parser.add_argument("--target", default="host", help="Packlane's (default: %(default)s)")
     options = parser.parse_args()
     if options.tokens < 1:
         parser.error("--tokens must be at least 1")
@@ -93,7 +94,7 @@ def main() -> None:
         parser.error(f"{options.file} does not exist: name a text file with -f")
 
     models = [model_path(name) for name in options.models]
-    results = [measure(model, options.file, options.tokens) for model in models]
+    results = [measure(model, options.file, options.tokens, options.target) for model in models]
     print(f"Mean KL divergence from f32 arithmetic over {options.tokens} tokens of {options.file.name}.")
     print(f"llama.cpp {llama_cpp.VERSION}, at its default settings.\n")
     print(_table(results))

@@ -3,6 +3,7 @@
 This file imports little, so that it can prepare for Ctrl-C before the slow imports begin.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -23,8 +24,12 @@ def main() -> None:
         _open_standard_streams()
         # NumPy's BLAS would start a spinning thread on each core, and nothing here uses it.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        # Modules live as long as the process, so the collector need not search them for garbage.
+        gc.disable()
         from .commands import run_command
 
+        gc.freeze()
+        gc.enable()
         run_command()
     except BaseException as error:
         # An import that a signal interrupts can end in any kind of exception.

@@ -41,7 +41,7 @@ for command in (
     timing.bench,
     scoring.perplexity,
 ):
-    app.command(cls=pasted.Command, epilog=_epilog(command.__name__))(command)
+    app.command(command.__name__, cls=pasted.Command, epilog=_epilog(command.__name__))(command)
 cache = typer.Typer(help="List or remove what Packlane keeps.", epilog=_epilog("cache"), no_args_is_help=True)
 cache.command()(housekeeping.ls)
 cache.command()(housekeeping.rm)
@@ -50,6 +50,9 @@ app.add_typer(cache, name="cache")
 
 def run_command() -> None:
     progress.enable()
+    # Typer would read the signatures of all the commands in order to run one.
+    if named := [one for one in app.registered_commands if sys.argv[1:2] == [one.name]]:
+        app.registered_commands = named
     try:
         app(prog_name="packlane")
     except (PacklaneError, OSError) as error:
