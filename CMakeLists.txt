@@ -27,7 +27,6 @@ include(cmake/json.cmake)
 include(cmake/layers.cmake)
 # The fuzzers never run a kernel, so their build takes this file from another.
 if(NOT PACKLANE_EMBEDDED_KERNELS)
-  include(cmake/cuda.cmake)
   include(cmake/kernels.cmake)
 endif()
 

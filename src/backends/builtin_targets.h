@@ -20,6 +20,10 @@ std::vector<Target> cpu_targets();
 PACKLANE_DEVICE_BACKENDS(PACKLANE_DECLARE)
 #undef PACKLANE_DECLARE
 
+bool is_gpu(const Target& target);
+/// A GPU's target, for the chip in its name, with its kernels or on the portable lowering.
+Target with_gpu_lowering(Target target, bool is_tuned);
+
 /// Whether this names a CPU target that exists only for its kernels, which this build lacks.
 bool is_unbuilt_cpu_target(std::string_view name);
 

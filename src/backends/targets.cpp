@@ -5,6 +5,7 @@
 #include "backends/builtin_targets.h"
 #include "backends/cpu/backend.h"
 #include "backends/cpu/host.h"
+#include "backends/portable.h"
 #include "base/text.h"
 #include "packlane/passes/passes.h"
 
@@ -65,7 +66,7 @@ Target for_chip(Target target, const std::string& chip) {
   }
   target.name += ":" + chip;
   target.iree_flags = target.flags_for_chip(chip);
-  return target;
+  return is_gpu(target) && target.tuned_kernels ? with_gpu_lowering(target, true) : target;
 }
 
 }  // namespace
@@ -75,6 +76,26 @@ const Backend& Target::active_backend() const {
     return *backend;
   }
   return tuned_kernels ? cpu_backend() : portable_backend();
+}
+
+Target Target::tuned() const {
+  if (!tuned_kernels && !is_gpu(*this)) {
+    fail("target ", name, " has no tuned kernels");
+  }
+  return tuned_kernels ? *this : with_gpu_lowering(*this, true);
+}
+
+Target Target::portable() const {
+  if (tuned_kernels && is_gpu(*this)) {
+    return with_gpu_lowering(*this, false);
+  }
+  Target plain = *this;
+  if (tuned_kernels) {
+    plain.tuned_kernels = false;
+    plain.backend = nullptr;
+    plain.feed_order = portable_feed_order();
+  }
+  return plain;
 }
 
 void TargetOptimizers::add(Target target) {

@@ -243,7 +243,8 @@ SsaValues ModuleWriter::write_op(ConversionContext& context, const Node& node,
     return own->second(context, node, operands);
   }
   const Converter* converter = find_converter(node.name());
-  if (node.op->decompose != nullptr && (converter == nullptr || reads_packed)) {
+  if ((node.op->decompose != nullptr && (converter == nullptr || reads_packed)) ||
+      (backend_.fallback != nullptr && backend_.kernel_for(node, specs_of(operands)) != nullptr)) {
     return write_composite(context, node, operands);
   }
   if (converter == nullptr) {

@@ -262,7 +262,11 @@ Converters make_converters() {
   }
   for (const std::string_view name : {"sine", "cosine"}) {
     add(name, [name](const NodeWriter& op) {
-      return op.emit(name, {reduce_angles(op.context, op.operands[0])});
+      const SsaValue angles = reduce_angles(
+          op.operands[0],
+          [&op](std::string_view step, const SsaValues& inputs) { return op.emit(step, inputs); },
+          [&op](double number) { return op.splat(op.result, number); });
+      return op.emit(name, {angles});
     });
   }
   for (const auto& [name, direction] : {std::pair("equal", "EQ"), std::pair("not_equal", "NE"),

@@ -13,10 +13,15 @@ const Kernel* Backend::find(const Op* op) const {
 
 const Kernel* Backend::kernel_for(const Node& node, const TensorSpecs& operands) const {
   // A target's pass may have given the op to a unit of its own.
-  const Kernel* kernel = node.backend.value_or(std::string(name)) == name ? find(node.op) : nullptr;
-  const bool is_blocked = kernel != nullptr && kernel->obstacle != nullptr &&
-                          kernel->obstacle(operands, node.attributes).has_value();
-  return is_blocked ? nullptr : kernel;
+  if (node.backend.value_or(std::string(name)) != name) {
+    return nullptr;
+  }
+  if (const Kernel* kernel = find(node.op);
+      kernel != nullptr &&
+      (kernel->obstacle == nullptr || !kernel->obstacle(operands, node.attributes))) {
+    return kernel;
+  }
+  return fallback != nullptr ? fallback(node, operands) : nullptr;
 }
 
 const Backend& portable_backend() {

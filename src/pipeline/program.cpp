@@ -30,7 +30,8 @@ Target chosen_target(const CompileOptions& options) {
   if (options.quant_types) {
     chosen.passes.push_back(std::make_shared<QuantTypesPass>());
   }
-  if (target.device == "vulkan" && options.block_order && options.block_order->has_field_planes()) {
+  if (chosen.device == "vulkan" && !chosen.tuned_kernels && options.block_order &&
+      options.block_order->has_field_planes()) {
     fail("IREE computes wrong products for Vulkan in the order ", options.block_order->name());
   }
   if (options.shard != 1) {
@@ -77,8 +78,9 @@ void check_slots(const ModelProgram& program) {
   if (slots > 1 && program.model().task != Task::kGenerate) {
     fail("an embedding model keeps no sequences, so it cannot have ", slots, " slots");
   }
-  if (slots > 1 && program.target().device != "cpu") {
-    fail("several slots need a CPU target, not ", program.target().name);
+  if (slots > 1 && program.target().device != "cpu" && !program.target().tuned_kernels) {
+    fail("several slots need a CPU, or a GPU with tuned kernels, not the portable lowering for ",
+         program.target().name);
   }
 }
 

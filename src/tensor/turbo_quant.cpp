@@ -82,8 +82,15 @@ Tensor unpacked_codes(const Blocks& blocks, int64_t offset, int bits) {
   if (8 % bits == 0) {
     return split_bits(bytes, bits, 8 / bits, 1);
   }
+  if (bits < 4) {
+    return split_bits(blocks.integers(offset, size / 8, bits), bits, 8, 1);
+  }
   const Tensor stream = reshape(split_bits(bytes, 1, 8, 1), {-1, size, bits});
-  return reduce_sum(stream << iota(bits), {2});
+  Tensor codes = slice(stream, 2, 0, 1);
+  for (int bit = 1; bit < bits; ++bit) {
+    codes = codes | (slice(stream, 2, bit, bit + 1) << bit);
+  }
+  return squeeze(codes, 2);
 }
 
 }  // namespace
@@ -119,16 +126,34 @@ Tensor encode_rotated(const Tensor& vectors, const TensorEncoding& encoding, Fit
 }
 
 Tensor decode_rotated(const Blocks& blocks) {
+  return join_parts(decode_parts(blocks), blocks.encoding);
+}
+
+Tensor decode_parts(const Blocks& blocks) {
   const std::vector<BlockField>& fields = blocks.encoding.fields();
   const int bits = code_bits(blocks.encoding);
   const Tensor levels = levels_of(unpacked_codes(blocks, fields[0].bytes, bits), bits);
   Tensor vectors = levels * (blocks.half(0) / root_of_size(levels));
-  if (has_residual(blocks.encoding)) {
-    const Tensor bit = unpacked_codes(blocks, fields[0].bytes + fields[1].bytes, 1);
-    const Tensor directions = rotate_back(cast(bit * 2 - 1, DType::kF32), Rotation::kResidual);
-    vectors = vectors + directions * (blocks.half(2) * sign_weight(levels.size(1)));
+  if (!has_residual(blocks.encoding)) {
+    return vectors;
   }
-  return vectors;
+  const Tensor bit = unpacked_codes(blocks, fields[0].bytes + fields[1].bytes, 1);
+  const Tensor signs = cast(bit * 2 - 1, DType::kF32);
+  return concat({vectors, signs * (blocks.half(2) * sign_weight(levels.size(1)))}, 1);
+}
+
+Tensor join_parts(const Tensor& parts, const TensorEncoding& encoding) {
+  if (!has_residual(encoding)) {
+    return parts;
+  }
+  const int64_t size = encoding.block_elements();
+  const Tensor residuals = rotate_back(slice(parts, 1, size, 2 * size), Rotation::kResidual);
+  return slice(parts, 1, 0, size) + residuals;
+}
+
+Tensor query_for_parts(const Tensor& queries, const TensorEncoding& encoding) {
+  return has_residual(encoding) ? concat({queries, rotate(queries, Rotation::kResidual)}, 1)
+                                : queries;
 }
 
 const Format& format_for(const TensorEncoding& encoding) {

@@ -29,4 +29,12 @@ const Format& format_for(const TensorEncoding& encoding);
 Tensor encode_rotated(const Tensor& vectors, const TensorEncoding& encoding, Fit fit);
 Tensor decode_rotated(const Blocks& blocks);
 
+/// `decode_rotated` in two steps. The first works on each code by itself, and for PolarQjl gives
+/// the scaled signs after the levels. The second is linear, and leaves the vectors of other
+/// encodings alone.
+Tensor decode_parts(const Blocks& blocks);
+Tensor join_parts(const Tensor& parts, const TensorEncoding& encoding);
+/// Its product with the parts of a vector equals that of the queries with the vector.
+Tensor query_for_parts(const Tensor& queries, const TensorEncoding& encoding);
+
 }  // namespace packlane::turbo_quant

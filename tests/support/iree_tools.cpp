@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <fstream>
 
 #include "base/files.h"
@@ -16,6 +17,8 @@ extern char** environ;  // NOLINT(readability-redundant-declaration): macOS does
 
 namespace packlane::testing {
 namespace {
+
+constexpr size_t kLongestReport = 3000;
 
 std::vector<std::byte> bytes_in(const std::filesystem::path& file) {
   const std::string contents = contents_of(file);
@@ -49,7 +52,6 @@ std::string run_tool(const std::string& tool, const std::vector<std::string>& ar
   int status = 0;
   CHECK_EQ(waitpid(child, &status, 0), child);
   if (status != 0) {
-    constexpr size_t kLongestReport = 3000;
     check::fail(
         {__FILE__, __LINE__, tool.c_str()},
         text("ended with status ", status, ":\n", contents_of(log).substr(0, kLongestReport)));
@@ -90,11 +92,17 @@ Target tuned_target() {
   return target;
 }
 
-Target vulkan_target() {
+Target vulkan_target(std::string_view name) {
   if (run_tool("iree-run-module", {"--list_devices"}).find("vulkan://") == std::string::npos) {
     SKIP("there is no Vulkan device");
   }
-  return TargetOptimizers::find("vulkan");
+  // Optimizing the shaders would take lavapipe far longer than running them.
+  setenv("GALLIVM_PERF", "nopt", 0);
+  if (std::filesystem::exists(
+          "/usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json")) {
+    setenv("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation", 0);
+  }
+  return TargetOptimizers::find(name);
 }
 
 CompiledModule::CompiledModule(StableHloModule module, const Target& target)
@@ -141,7 +149,9 @@ Tensors CompiledModule::call(const std::string& function, const Tensors& inputs)
   for (size_t i = 0; i < entry->outputs.size(); ++i) {
     arguments.push_back("--output=@" + (folder_ / text("output", i)).string());
   }
-  run_tool("iree-run-module", arguments);
+  const std::string messages = run_tool("iree-run-module", arguments);
+  const check::Context context(messages.substr(0, kLongestReport));
+  CHECK(messages.find("Validation") == std::string::npos);
 
   Tensors outputs;
   for (const TensorSpec& spec : entry->outputs) {

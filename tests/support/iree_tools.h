@@ -25,8 +25,9 @@ std::vector<std::byte> archived_bytes(const std::filesystem::path& archive, cons
 /// The target with tuned kernels. Skips the test if this build or this CPU lacks it.
 Target tuned_target();
 
-/// Skips the test if there is no Vulkan device.
-Target vulkan_target();
+/// Skips the test if there is no Vulkan device. Modules then run under Vulkan's validation layers,
+/// if those are installed, and any complaint fails the test.
+Target vulkan_target(std::string_view name = "vulkan");
 
 /// A module that has been written to a folder of its own and compiled there.
 class CompiledModule {

@@ -55,13 +55,16 @@ struct Backend {
   bool skips_padding = false;
   /// A line for the report of every model, or empty.
   std::string_view caveat = {};
-  /// Whether the rows of a prompt go to a matrix unit, which rounds otherwise than the kernels that
-  /// replies use.
+  /// Whether the rows of a prompt go to kernels, such as a matrix unit's, that round otherwise than
+  /// those that replies use.
   bool has_prompt_core = false;
+  /// Gives a kernel, or null, for a call that the table does not take. It is asked about the
+  /// primitive ops too.
+  const Kernel* (*fallback)(const Node& node, const TensorSpecs& operands) = nullptr;
 
   /// Null if the table lacks the op.
   [[nodiscard]] const Kernel* find(const Op* op) const;
-  /// The op's kernel if that takes these operands, or else null.
+  /// The op's kernel if that takes these operands, or else the fallback's, or null.
   [[nodiscard]] const Kernel* kernel_for(const Node& node, const TensorSpecs& operands) const;
 };
 

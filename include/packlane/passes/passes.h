@@ -31,7 +31,7 @@ struct Target {
   GraphPasses passes = {};
   /// What `iree-compile` needs to be told about the device.
   std::vector<std::string> iree_flags = {};
-  /// Which build of the tuned kernels is linked.
+  /// Which build of the tuned kernels is linked, or for a GPU what they may ask of it.
   std::string instruction_set = "avx2";
   /// What runs its modules: "cpu", "vulkan", "cuda", "rocm" or "metal".
   std::string device = "cpu";
@@ -46,8 +46,7 @@ struct Target {
 
   [[nodiscard]] const Backend& active_backend() const;
 
-  /// The same device with its built-in kernels, which a GPU uses only when asked. Throws if it has
-  /// none.
+  /// The same device with its built-in kernels. Throws if it has none.
   [[nodiscard]] Target tuned() const;
   /// The same device with plain StableHLO, which reads blocks in the order of the files.
   [[nodiscard]] Target portable() const;

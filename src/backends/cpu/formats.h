@@ -4,13 +4,11 @@
 #include <optional>
 #include <string>
 
+#include "backends/tolerances.h"
 #include "kernels/abi/attention.h"
 #include "packlane/passes/backend.h"
 
 namespace packlane {
-
-/// Rounding activations to 8 bits costs about 0.01, and more next to an outlier.
-inline constexpr double kRoundedActivationsTolerance = 0.1;
 
 BlockOrder tuned_feed_order();
 

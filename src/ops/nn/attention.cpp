@@ -125,19 +125,13 @@ std::pair<Tensor, Tensor> with_overflow_in_keys(const Tensor& keys, const Tensor
 }
 
 void write_to_caches(AttentionCall& call) {
-  const Tensor prepared = prepared_heads(call, "keys", "key_norm");
+  const Tensors fresh = vectors_to_store(call);
   const Batch batch = Batch::of(call);
   const bool is_ring = call.attributes.flag("ring");
-  if (!call.has("values")) {
-    // The last elements of a latent key are values too, so only its first may become NaN.
-    const auto [keys, values] = with_overflow_in_keys(slice(prepared, 1, 0, 1), prepared);
-    const Tensor marked = select(equal(iota(prepared.size(1)), 0), keys, values);
-    call.replace("key_cache", write_keys(call["key_cache"], marked, batch, is_ring));
-    return;
+  call.replace("key_cache", write_keys(call["key_cache"], fresh[0], batch, is_ring));
+  if (call.has("values")) {
+    call.replace("value_cache", write_values(call["value_cache"], fresh[1], batch, is_ring));
   }
-  const auto [keys, values] = with_overflow_in_keys(prepared, call["values"]);
-  call.replace("key_cache", write_keys(call["key_cache"], keys, batch, is_ring));
-  call.replace("value_cache", write_values(call["value_cache"], values, batch, is_ring));
 }
 
 /// From scores [kv_heads, rows, sharing, length] to weights.
@@ -168,7 +162,7 @@ Tensor attend_to_caches(const AttentionCall& call) {
   const int64_t length = visible.keys.size(1);
 
   // The heads that share a KV head become more rows: [kv_heads, rows * sharing, key size].
-  Tensor queries = reshape(prepared_heads(call, "queries", "query_norm"), {rows, kv_heads, -1});
+  Tensor queries = reshape(prepared_queries(call), {rows, kv_heads, -1});
   queries = reshape(transpose(queries, {1, 0, 2}), {kv_heads, -1, visible.keys.size(2)});
   queries = to_cache_axes(queries, call["key_cache"].spec());
   Tensor scores =
@@ -270,6 +264,21 @@ void add_cache(AttentionCall& call, const KvCache& cache, const Batch& batch) {
 const Op kCacheWriteOp = attention_op("cache_write", "key_cache,value_cache");
 const Op kAttendOp = attention_op("attend", "");
 const Op kAttentionOp = attention_op("attention", "key_cache,value_cache");
+
+Tensor prepared_queries(const NamedOperands<Tensor>& call) {
+  return prepared_heads(call, "queries", "query_norm");
+}
+
+Tensors vectors_to_store(const NamedOperands<Tensor>& call) {
+  const Tensor prepared = prepared_heads(call, "keys", "key_norm");
+  if (!call.has("values")) {
+    // The last elements of a latent key are values too, so only its first may become NaN.
+    const auto [keys, values] = with_overflow_in_keys(slice(prepared, 1, 0, 1), prepared);
+    return {select(equal(iota(prepared.size(1)), 0), keys, values)};
+  }
+  const auto [keys, values] = with_overflow_in_keys(prepared, call["values"]);
+  return {keys, values};
+}
 
 AttentionSizes::AttentionSizes(const NamedOperands<TensorSpec>& call) {
   const Shape& rows = call.values().at(0).shape;

@@ -61,6 +61,11 @@ extern const Op kCacheWriteOp;
 extern const Op kAttendOp;
 extern const Op kAttentionOp;
 
+/// The queries of a call after their norm and their rotation.
+Tensor prepared_queries(const NamedOperands<Tensor>& call);
+/// The same for its keys, and then its values if it has any, as they go into the caches.
+Tensors vectors_to_store(const NamedOperands<Tensor>& call);
+
 /// The sizes that follow from the operands of one of those ops.
 struct AttentionSizes {
   /// Throws if the operands do not fit each other.

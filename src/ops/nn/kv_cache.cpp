@@ -157,6 +157,11 @@ Tensor from_cache_axes(const Tensor& x, const TensorSpec& cache) {
   return is_quantized_cache(cache) ? turbo_quant::rotate_back(x) : x;
 }
 
+Tensor encode_vectors(const Tensor& vectors, const TensorSpec& cache) {
+  return is_quantized_cache(cache) ? CacheCodec(cache).encode(unsqueeze(vectors, 1))
+                                   : cast(vectors, cache.dtype);
+}
+
 Tensor write_values(const Tensor& cache, const Tensor& values, const Batch& batch, bool is_ring) {
   const Tensor fresh = fresh_vectors(cache, values);
   if (is_quantized_cache(cache.spec())) {

@@ -19,6 +19,9 @@ bool is_quantized_cache(const TensorSpec& cache);
 Tensor to_cache_axes(const Tensor& x, const TensorSpec& cache);
 Tensor from_cache_axes(const Tensor& x, const TensorSpec& cache);
 
+/// The elements or the bytes that the cache stores for vectors [count, head_size] in its axes.
+Tensor encode_vectors(const Tensor& vectors, const TensorSpec& cache);
+
 /// Both write the valid rows of [rows, kv_heads * head_size] at the positions of one sequence.
 Tensor write_keys(const Tensor& cache, const Tensor& keys, const Batch& batch, bool is_ring);
 Tensor write_values(const Tensor& cache, const Tensor& values, const Batch& batch, bool is_ring);

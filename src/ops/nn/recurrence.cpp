@@ -63,66 +63,43 @@ class Heads {
     return maximum(x, 0) + select(less(small, 0.01), series, log(1 + small));
   }
 
-  /// Gives what the queries read, shaped like the values, and the new state.
-  [[nodiscard]] Tensors run(const Tensors& queries_keys_values, const Tensor& rates,
-                            bool corrects) const {
-    const Batch batch = Batch::of(call_);
-    Tensors sequences = queries_keys_values;
-    sequences.push_back(of_values(exp(time_steps() * call_["decay_rate"])));
-    sequences.push_back(of_values(rates));
-    const Tensor state = select(equal(batch.position(), 0), 0, call_["state"]);
-    const Attributes settings = {{"corrects", int64_t{corrects}}};
-    if (batch.rows > 1) {
-      return scan(kRecurrenceStepOp, settings, {}, sequences, {state}, batch.count());
-    }
-    sequences.push_back(state);
-    return apply_op(kRecurrenceStepOp, sequences, settings);
-  }
-
-  [[nodiscard]] Tensor gated(const Tensor& y) const {
-    const Tensor rows = reshape(y, call_["gate"].shape());
-    return rows * silu(call_["gate"]);
-  }
-
  private:
   const NamedOperands<Tensor>& call_;
   RecurrenceSizes sizes_;
 };
 
-Tensors decompose_delta_rule(const Tensors& operands, const Attributes& attributes) {
-  const NamedOperands<Tensor> call(operands, attributes);
-  if (Batch::of(call).kind != BatchKind::kSequence) {
-    return run_slot_by_slot(kDeltaRuleOp, call);
-  }
+/// The parts of "mixed" in the order queries, keys, values, each with an axis for the value heads.
+Tensors mixed_heads(const NamedOperands<Tensor>& call) {
   const Heads heads(call);
-  const double epsilon = attributes.number("epsilon");
-  const auto of_length = [&](const Tensor& part, double length) {
-    const Tensor x = heads.of_keys(part);
-    return x * (rsqrt(reduce_sum(x * x, {2}, true) + epsilon) * length);
-  };
-  const Tensors parts =
-      split(call["mixed"], {heads.key_width(), heads.key_width(), heads.value_width()});
-  const Tensors inputs = {of_length(parts[0], 1 / std::sqrt(call["state"].size(1))),
-                          of_length(parts[1], 1), heads.of_values(parts[2])};
-  const Tensors results = heads.run(inputs, sigmoid(call["beta"]), true);
-  return {heads.gated(rms_norm(results[0], call["norm"], epsilon)), results[1]};
-}
-
-Tensors decompose_selective_scan(const Tensors& operands, const Attributes& attributes) {
-  const NamedOperands<Tensor> call(operands, attributes);
-  if (Batch::of(call).kind != BatchKind::kSequence) {
-    return run_slot_by_slot(kSelectiveScanOp, call);
+  if (corrects_state(call)) {
+    const Tensors parts =
+        split(call["mixed"], {heads.key_width(), heads.key_width(), heads.value_width()});
+    return {heads.of_keys(parts[0]), heads.of_keys(parts[1]), heads.of_values(parts[2])};
   }
-  const Heads heads(call);
   const Tensors parts =
       split(call["mixed"], {heads.value_width(), heads.key_width(), heads.key_width()});
-  const Tensors inputs = {heads.of_keys(parts[2]), heads.of_keys(parts[1]),
-                          heads.of_values(parts[0])};
-  const Tensors results = heads.run(inputs, heads.time_steps(), false);
-  return {heads.gated(results[0] + inputs[2] * reshape(call["skip"], {-1, 1, 1})), results[1]};
+  return {heads.of_keys(parts[2]), heads.of_keys(parts[1]), heads.of_values(parts[0])};
 }
 
-constexpr Op recurrence_op(std::string_view name, decltype(Op::decompose) decompose) {
+Tensors decompose_recurrence(const Tensors& operands, const Attributes& attributes) {
+  const NamedOperands<Tensor> call(operands, attributes);
+  const Batch batch = Batch::of(call);
+  if (batch.kind != BatchKind::kSequence) {
+    return run_slot_by_slot(corrects_state(call) ? kDeltaRuleOp : kSelectiveScanOp, call);
+  }
+  Tensors inputs = recurrence_steps(call);
+  const Tensor state = select(equal(batch.position(), 0), 0, call["state"]);
+  const Attributes settings = {{"corrects", int64_t{corrects_state(call)}}};
+  if (batch.rows == 1) {
+    inputs.push_back(state);
+  }
+  const Tensors results =
+      batch.rows == 1 ? apply_op(kRecurrenceStepOp, inputs, settings)
+                      : scan(kRecurrenceStepOp, settings, {}, inputs, {state}, batch.count());
+  return {recurrence_output(call, results[0]), results[1]};
+}
+
+constexpr Op recurrence_op(std::string_view name) {
   return {
       .name = name,
       .infer = [](const TensorSpecs& operands, const Attributes& attributes) -> TensorSpecs {
@@ -130,7 +107,7 @@ constexpr Op recurrence_op(std::string_view name, decltype(Op::decompose) decomp
         const RecurrenceSizes sizes(call);
         return {{{sizes.batch.rows, sizes.value_heads * sizes.value_size}}, call["state"]};
       },
-      .decompose = decompose,
+      .decompose = decompose_recurrence,
       .is_row_wise =
           [](const TensorSpecs&, const Attributes& attributes, size_t operand) {
             return has_role(attributes, operand, {"mixed", "steps", "gate", "beta"});
@@ -156,8 +133,31 @@ Tensors apply_recurrence(const Op& op, NamedOperands<Tensor>& call, const Recurr
 
 }  // namespace
 
-const Op kDeltaRuleOp = recurrence_op("delta_rule", decompose_delta_rule);
-const Op kSelectiveScanOp = recurrence_op("selective_scan", decompose_selective_scan);
+const Op kDeltaRuleOp = recurrence_op("delta_rule");
+const Op kSelectiveScanOp = recurrence_op("selective_scan");
+
+Tensors recurrence_steps(const NamedOperands<Tensor>& call) {
+  const Heads heads(call);
+  Tensors steps = mixed_heads(call);
+  if (corrects_state(call)) {
+    const auto of_length = [&call](const Tensor& x, double length) {
+      return x * (rsqrt(reduce_sum(x * x, {2}, true) + call.attributes.number("epsilon")) * length);
+    };
+    steps[0] = of_length(steps[0], 1 / std::sqrt(call["state"].size(1)));
+    steps[1] = of_length(steps[1], 1);
+  }
+  const Tensor time_steps = heads.time_steps();
+  steps.push_back(heads.of_values(exp(time_steps * call["decay_rate"])));
+  steps.push_back(heads.of_values(corrects_state(call) ? sigmoid(call["beta"]) : time_steps));
+  return steps;
+}
+
+Tensor recurrence_output(const NamedOperands<Tensor>& call, const Tensor& read) {
+  const Tensor y = corrects_state(call)
+                       ? rms_norm(read, call["norm"], call.attributes.number("epsilon"))
+                       : read + mixed_heads(call)[2] * reshape(call["skip"], {-1, 1, 1});
+  return reshape(y, call["gate"].shape()) * silu(call["gate"]);
+}
 
 RecurrenceSizes::RecurrenceSizes(const NamedOperands<TensorSpec>& call) {
   const Shape& mixed = call["mixed"].shape;

@@ -49,6 +49,18 @@ Tensors selective_scan(const RecurrenceInputs& inputs, const Tensor& skip, const
 extern const Op kDeltaRuleOp;
 extern const Op kSelectiveScanOp;
 
+/// Whether a call is one of the delta rule, whose update first takes off what the key reads.
+template <class T>
+bool corrects_state(const NamedOperands<T>& call) {
+  return call.has("beta");
+}
+
+/// What each token brings to the state: queries and keys [rows, value heads, key size, 1], values
+/// [rows, value heads, 1, value size], and decays and rates of writing [rows, value heads, 1, 1].
+Tensors recurrence_steps(const NamedOperands<Tensor>& call);
+/// The op's result from what the queries have read, which is shaped like those values.
+Tensor recurrence_output(const NamedOperands<Tensor>& call, const Tensor& read);
+
 /// The sizes that follow from the operands of one of those ops.
 struct RecurrenceSizes {
   /// Throws if the operands do not fit each other.

@@ -26,19 +26,18 @@ constexpr std::array<std::string_view, 18> kElementwiseOps = {
 /// As many sums as keep a CPU's vector units busy.
 constexpr int64_t kLastAxis = 4;
 
-/// The bits of two values, each under the mask that follows it. IREE would select between vectors
-/// one lane at a time.
+/// IREE would select between vectors one lane at a time, so the bits are masked.
 Tensors decompose_blend(const Tensors& operands, const Attributes& /*attributes*/) {
   const bool is_float = operands[0].dtype() == DType::kF32;
   const auto masked = [&](size_t i) {
     return (is_float ? bitcast(operands[i], DType::kI32) : operands[i]) & operands[i + 1];
   };
-  const Tensor first = masked(0);
-  const Tensor blend = first | masked(2);
+  Tensor blend = masked(0);
+  for (size_t i = 2; i < operands.size(); i += 2) {
+    blend = blend | masked(i);
+  }
   return {is_float ? bitcast(blend, DType::kF32) : blend};
 }
-
-const Op kBlendOp = {.name = "blend", .decompose = decompose_blend};
 
 Tensor element_indices(const Shape& shape) {
   return reshape(iota(element_count(shape)), shape);
@@ -50,13 +49,14 @@ Tensor picked(const Tensor& x, const Picks& picks) {
 
 class DecoderTape final : public Recorder {
  public:
-  explicit DecoderTape(const Format& format) : block_bytes_(format.encoding.block_bytes()) {
-    Blocks block = {add_step({}, {{1, block_bytes_}, DType::kI8}), format.encoding};
-    if (const int64_t size = format.encoding.trailer_bytes(); size > 0) {
+  DecoderTape(const TensorEncoding& encoding, const std::function<Tensor(const Blocks&)>& decode)
+      : block_bytes_(encoding.block_bytes()) {
+    Blocks block = {add_step({}, {{1, block_bytes_}, DType::kI8}), encoding};
+    if (const int64_t size = encoding.trailer_bytes(); size > 0) {
       block.trailer = add_step({}, {{1, size}, DType::kI8});
     }
     const RecorderScope recording(this);
-    result_ = format.decode(block);
+    result_ = decode(block);
   }
 
   Tensors record(const Op& op, const Tensors& operands, const Attributes& attributes,
@@ -145,22 +145,31 @@ class DecoderTape final : public Recorder {
     return add_term(std::move(term));
   }
 
-  /// Both halves are computed for every value, at the same place within the half.
+  /// Every part is computed for every value, at the same place within the part.
   size_t concat_term(const Step& step, const Picks& picks) {
-    const Shape& half = step.operands[0].shape();
-    if (step.operands.size() != 2 || step.operands[1].shape() != half ||
-        size_of(step.operands[0].dtype()) != size_of(DType::kI32)) {
+    if (size_of(step.operands[0].dtype()) != size_of(DType::kI32)) {
       return give_up();
     }
-    const auto joined = [&](const Tensor& first, const Tensor& second) {
-      return picked(apply_single(*step.op, {first, second}, step.attributes), picks);
+    Tensors places;
+    Tensors owners;
+    for (const Tensor& part : step.operands) {
+      places.push_back(element_indices(part.shape()));
+      owners.push_back(full(part.shape(), static_cast<double>(owners.size()), DType::kI32));
+    }
+    const auto joined = [&](const Tensors& parts) {
+      return picked(apply_single(*step.op, parts, step.attributes), picks);
     };
-    const Picks places = joined(element_indices(half), element_indices(half)).to_ints();
-    const Tensor mask = joined(full(half, 0, DType::kI32), full(half, -1, DType::kI32));
-    return add_term(
-        {.op = &kBlendOp,
-         .operands = {term_for(step.operands[0], places), add_term({.constant = mask ^ -1}),
-                      term_for(step.operands[1], places), add_term({.constant = mask})}});
+    Term blend = {&kBlendOp};
+    for (int i = 0; i < std::ssize(step.operands); ++i) {
+      Picks within_part = joined(places).to_ints();
+      for (int32_t& place : within_part) {
+        place %= static_cast<int32_t>(element_count(step.operands[i].shape()));
+      }
+      blend.operands.push_back(term_for(step.operands[i], within_part));
+      const Tensor mask = -cast(equal(joined(owners), i), DType::kI32);
+      blend.operands.push_back(add_term({.constant = mask}));
+    }
+    return add_term(std::move(blend));
   }
 
   int64_t block_bytes_;
@@ -293,11 +302,19 @@ Tensor op_values(const Term& term, const Tensors& operands) {
 
 }  // namespace
 
+const Op kBlendOp = {.name = "blend", .decompose = decompose_blend};
+
+std::optional<std::vector<Term>> BlockFormula::terms_of(
+    const TensorEncoding& encoding, const std::function<Tensor(const Blocks&)>& decode,
+    int64_t values) {
+  const RecorderScope eager(nullptr);
+  return decode ? DecoderTape(encoding, decode).terms(values) : std::nullopt;
+}
+
 std::optional<BlockFormula> BlockFormula::of(const Format& format) {
   const RecorderScope eager(nullptr);
   const int64_t block_elements = format.encoding.block_elements();
-  std::optional<std::vector<Term>> terms =
-      format.decode ? DecoderTape(format).terms(block_elements) : std::nullopt;
+  std::optional<std::vector<Term>> terms = terms_of(format.encoding, format.decode, block_elements);
   if (!terms) {
     return std::nullopt;
   }

@@ -17,10 +17,12 @@ struct Ramp {
   std::vector<int64_t> steps;
 };
 
+/// Its operands are values, each followed by an i32 mask that is -1 where that value is the result.
+extern const Op kBlendOp;
+
 class BlockFormula {
  public:
-  /// Nothing if the decoder does more than pick bytes at regular distances, work on them one by
-  /// one, and look them up in tables.
+  /// Nothing unless the decoder has terms, which pick bytes at regular distances.
   static std::optional<BlockFormula> of(const Format& format);
 
   /// The values of a block as a box, in which every read of bytes is a ramp. The last axis has at
@@ -45,11 +47,16 @@ class BlockFormula {
     std::optional<Tensor> constant = std::nullopt;
   };
 
+  /// The last term is the result. Nothing if the decoder does more than pick bytes, work on them
+  /// one by one, and look them up in tables. It must give f32 [blocks, `values`].
+  static std::optional<std::vector<Term>> terms_of(
+      const TensorEncoding& encoding, const std::function<Tensor(const Blocks&)>& decode,
+      int64_t values);
+
  private:
   BlockFormula(std::vector<Term> terms, Shape axes)
       : terms_(std::move(terms)), axes_(std::move(axes)) {}
 
-  /// The last one is the result.
   std::vector<Term> terms_;
   Shape axes_;
 };

@@ -80,7 +80,9 @@ TEST(a_target_is_found_in_any_letter_case_and_with_its_chip) {
   CHECK_THROWS(TargetOptimizers::find("rocm:"), "'' is not the name of a chip");
   CHECK_THROWS(TargetOptimizers::find("rocm:gfx942 -o x"), "is not the name of a chip");
   CHECK_THROWS(TargetOptimizers::add({.name = "Vulkan"}), "'Vulkan' already");
-  CHECK_THROWS(TargetOptimizers::find("vulkan").tuned(), "target vulkan has no tuned kernels");
+  CHECK_THROWS(TargetOptimizers::find("riscv64").tuned(), "target riscv64 has no tuned kernels");
+  CHECK(ada.tuned_kernels && !ada.portable().tuned_kernels);
+  CHECK_EQ(ada.portable().tuned().iree_flags, ada.iree_flags);
 }
 
 TEST(passes_run_in_the_documented_order) {

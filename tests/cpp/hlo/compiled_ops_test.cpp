@@ -96,10 +96,13 @@ void add_functions(Comparison& cases, RandomTensors& random) {
   cases.add("leaky_relu", {wide}, [](In x) { return leaky_relu(x[0], 0.2); });
 }
 
-void add_types(Comparison& cases, RandomTensors& random) {
+void add_types(Comparison& cases, RandomTensors& random, int64_t widest = 8) {
   const Tensor values = random.floats({12}, -100, 100);
   for (const DType dtype : {DType::kBool, DType::kI8, DType::kI16, DType::kI32, DType::kI64,
                             DType::kF16, DType::kBF16, DType::kF64}) {
+    if (size_of(dtype) > widest) {
+      continue;
+    }
     const std::string name(name_of(dtype));
     cases.add("cast to " + name, {values}, [dtype](In x) { return cast(x[0], dtype); }, 0);
     cases.add(
@@ -253,6 +256,21 @@ TEST(ops_whose_threads_would_share_memory_match_eager_execution_on_vulkan) {
   add_reductions(cases, random);
   add_windows(cases, random);
   add_products(cases, random);
+  cases.check(vulkan_target().portable());
+}
+
+TEST(the_gpu_kernels_compute_every_op) {
+  RandomTensors random(5);
+  Comparison cases;
+  add_arithmetic(cases, random);
+  add_comparisons(cases, random);
+  add_functions(cases, random);
+  add_types(cases, random, 4);
+  add_movement(cases, random);
+  add_reductions(cases, random);
+  add_products(cases, random);
+  add_windows(cases, random);
+  cases.add("sin", {random.floats({99}, -131071, 131071)}, [](In x) { return sin(x[0]); });
   cases.check(vulkan_target());
 }
 

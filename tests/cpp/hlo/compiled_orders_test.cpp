@@ -90,6 +90,31 @@ TEST(tuned_kernels_read_the_feed_order) {
   cases.check(module, target);
 }
 
+TEST(gpu_kernels_read_every_format) {
+  for (const char* name : {"vulkan", "vulkan:desktop"}) {
+    const Target target = vulkan_target(name);
+    const bool rounds = target.name != "vulkan";
+    RandomTensors random(15);
+    const std::vector<BlockOrder> orders = sample_orders();
+    Comparison cases;
+    size_t turn = 0;
+    for (const Format* format : all_formats()) {
+      const Tensor weight = sample_weight(random, *format);
+      for (const int64_t rows : {1, 5}) {
+        const Tensor x = random.floats({rows, weight.size(1)});
+        add_product(cases, x, weight, weight,
+                    rounds && !format->encoding.is_per_element() ? int8_tolerance(x, weight)
+                                                                 : Comparison::kRounding);
+      }
+      add_gather(cases, weight,
+                 in_order(weight, orders[(turn++ + (rounds ? 2 : 0)) % orders.size()]));
+    }
+    const ResolvedComputeGraph resolved = dag_pipeline_for(target).run(cases.graph());
+    CHECK(find_expansions(resolved.graph()).empty());
+    cases.check(emit_module({resolved}), target);
+  }
+}
+
 TEST(a_tuned_target_runs_carried_orders_with_portable_code) {
   const Target target = tuned_target();
   RandomTensors random(12);

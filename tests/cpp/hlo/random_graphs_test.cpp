@@ -152,5 +152,9 @@ TEST(tuned_graphs_match_eager) {
   check_graphs(tuned_target(), 200, 0.04);
 }
 
+TEST(gpu_graphs_match_eager) {
+  check_graphs(vulkan_target(), 300, 1e-4);
+}
+
 }  // namespace
 }  // namespace packlane::testing
