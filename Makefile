@@ -19,12 +19,12 @@ DEV_TOOLS := 'cmake>=3.25,<5' 'ninja>=1.11,<2' 'nanobind>=3.1,<4' 'scikit-build-
   'openai>=3,<4' anthropic playwright types-regex 'langchain-openai>=1.8,<2' 'build>=1.2,<2' 'psutil>=7' types-psutil 'pytest-xdist>=3.6,<4' \
   'jax>=0.10.2,<0.11' 'ml_dtypes<0.7' nlohmann-json==3.12.0
 
-CPP_FILES := $(shell find $(wildcard include src tests tools examples) -name '*.h' -o -name '*.cpp' -o -name '*.cu')
+CPP_FILES := $(shell find $(wildcard include src tests tools examples) -name '*.h' -o -name '*.cpp')
 # Folders are listed so that a removed file is noticed too.
 BUILD_INPUTS := CMakeLists.txt pyproject.toml $(shell find cmake include src)
 
 .PHONY: help setup programs test test-all test-cpp test-python test-sanitized test-arm fuzz lint format demo \
-  bench bench-kernels bench-server bench-cache accuracy wheel clean
+  bench bench-kernels bench-server bench-cache accuracy gpu-kit wheel clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -58,6 +58,7 @@ test: test-sanitized test-python ## Run the C++ tests, under sanitizers, and the
 
 test-all: PYTEST_FLAGS = --slow
 test-all: SLOW_CPP_TESTS = none
+test-all: export PACKLANE_SLOW_TESTS = 1
 test-all: test test-cpp ## The same with the slow tests, and the C++ tests without sanitizers too
 
 test-cpp: programs ## Run only the C++ tests, without sanitizers
@@ -125,6 +126,9 @@ bench-cache: setup ## Measure the KV cache types beside llama.cpp's; ARGS passes
 
 accuracy: setup ## Measure accuracy beside llama.cpp; ARGS passes options
 	@"$(BIN)/python" -m tools.bench.accuracy $(ARGS)
+
+gpu-kit: setup ## Write a folder that checks and times the kernels on a GPU; ARGS passes options
+	@"$(BIN)/python" -m tools.gpu_kit $(ARGS)
 
 wheel: $(VENV)/tools-installed ## Build a wheel in dist/
 	"$(BIN)/python" -m build --wheel --no-isolation

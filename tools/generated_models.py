@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import hashlib
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -138,12 +139,7 @@ def write_model(
         whole_file(path) as draft,
         closing(gguf.GGUFWriter(draft, model.architecture)) as writer,
     ):
-        _add_metadata(writer, model)
-        for tensor in tensors:
-            _declare(writer, tensor, "F32" if expand_to_f32 else tensor.type_name)
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_ti_data_to_file()
+        _write_header(writer, model, tensors, as_f32=expand_to_f32)
         for done, tensor in enumerate(tensors, start=1):
             data = tensor.generate(RandomStream(f"{model.seed}/{tensor.name}"))
             if expand_to_f32:
@@ -152,6 +148,31 @@ def write_model(
             digest.update(data.data)
             report(done, len(tensors))
     return digest.hexdigest()
+
+
+def write_shapes(model: GeneratedModel, path: Path) -> None:
+    """The model with a hole in place of its tensors, which takes no time and no room to write."""
+    with closing(gguf.GGUFWriter(path, model.architecture)) as writer:
+        _write_header(writer, model, list(_tensors(model)))
+        sizes = [
+            gguf.GGUFWriter.ggml_pad(one.nbytes, writer.data_alignment) for one in writer.tensors[0].values()
+        ]
+    os.truncate(path, path.stat().st_size + writer.data_alignment + sum(sizes))
+
+
+def _write_header(
+    writer: gguf.GGUFWriter,
+    model: GeneratedModel | ListedModel,
+    tensors: list[RandomTensor],
+    *,
+    as_f32: bool = False,
+) -> None:
+    _add_metadata(writer, model)
+    for tensor in tensors:
+        _declare(writer, tensor, "F32" if as_f32 else tensor.type_name)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
 
 
 def _declare(writer: gguf.GGUFWriter, tensor: RandomTensor, type_name: str) -> None:

@@ -188,7 +188,7 @@ class Target:
     instruction_set: str
     order: str
     iree_flags: list[str]
-    def tuned(self) -> Target: ...
+    rounds_activations: bool
 
 class CompiledModel:
     module: Module

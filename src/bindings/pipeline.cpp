@@ -45,8 +45,12 @@ void bind_compiler(nb::module_& module) {
                    [](const Target& target) {
                      return target.feed_order.value_or(BlockOrder::row_major()).name();
                    })
-      .def_ro("iree_flags", &Target::iree_flags)
-      .def("tuned", &Target::tuned);
+      .def_prop_ro("rounds_activations",
+                   [](const Target& target) {
+                     return std::ranges::any_of(target.active_backend().kernels,
+                                                [](const Kernel& one) { return one.tolerance > 0; });
+                   })
+      .def_ro("iree_flags", &Target::iree_flags);
   nb::class_<CompiledModel>(module, "CompiledModel")
       .def_ro("module", &CompiledModel::module)
       .def_ro("target", &CompiledModel::target)

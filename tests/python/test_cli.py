@@ -97,8 +97,8 @@ def test_a_second_model_or_prompt_is_not_dropped(flags):
 @pytest.mark.parametrize(
     "flags",
     [
-        ["--target", "vulkan", "--strict"],
-        ["--target", "metal", "--profile", "mobile"],
+        ["--target", "vulkan", "--kernels", "portable", "--strict"],
+        ["--target", "metal", "--kernels", "portable", "--profile", "mobile"],
         ["--block-order", "ROW_MAJOR", "--strict"],
     ],
     ids=" ".join,

@@ -33,8 +33,8 @@ SIGNATURES = {
     "rocm:gfx942": b"-amd-amdhsa-unknown-gfx942",
     "metal": b"#include <metal_stdlib>",
 }
-# The first is plain x86-64 with another CPU flag, and test_cuda.py compiles for the second.
-NEARLY_COVERED = ("x86-64", "x86-64-v2", "aarch64", "cuda:sm_89", "rocm:gfx942")
+# The first is plain x86-64 with another CPU flag, and test_gpu_targets.py compiles for CUDA.
+NEARLY_COVERED = ("x86-64", "x86-64-v2", "aarch64", "cuda:sm_89")
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +78,7 @@ def test_targets_are_listed(listed):
     assert {*X86_LEVELS, "aarch64", "riscv64", "wasm32", "vulkan", "cuda", "rocm", "metal"} < listed.keys()
     assert [entry["runs_here"] for entry in listed.values() if entry["is_host"]] == [True]
     assert not listed["wasm32"]["runs_here"]
-    assert listed["cuda"]["kernels"][0] == "portable"
+    assert listed["cuda"]["kernels"] == ["tuned", "portable"]
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in output_of("targets").splitlines()]
     assert ["wasm32", "cpu", "portable", listed["wasm32"]["order"], "no"] in rows
 
@@ -110,9 +110,9 @@ def test_a_device_must_fit_the_target(model, chat_bundle, tmp_path):
         packlane.load(bundle)
 
 
-def test_slots_need_a_cpu(model, tmp_path):
-    with pytest.raises(PacklaneError, match="several slots need a CPU target, not vulkan"):
-        packlane.compile(model, tmp_path / "bundle", target="vulkan", slots=2)
+def test_slots_on_a_gpu_need_its_kernels(model, tmp_path):
+    with pytest.raises(PacklaneError, match="several slots need a CPU, or a GPU with tuned kernels"):
+        packlane.compile(model, tmp_path / "bundle", target="vulkan", kernels="portable", slots=2)
 
 
 def test_a_chip_that_iree_lacks_is_named(model, tmp_path):
@@ -121,6 +121,12 @@ def test_a_chip_that_iree_lacks_is_named(model, tmp_path):
     assert not (tmp_path / "bundle").exists()
 
 
-def test_an_order_that_vulkan_gets_wrong_is_refused(chat, tmp_path):
+def test_an_order_that_portable_vulkan_gets_wrong_is_refused(chat, tmp_path):
     with pytest.raises(packlane.PacklaneError, match="Vulkan in the order FIELD_PLANES_32"):
-        packlane.compile(chat.model, tmp_path / "bundle", target="vulkan", block_order="FIELD_PLANES_32")
+        packlane.compile(
+            chat.model,
+            tmp_path / "bundle",
+            target="vulkan",
+            kernels="portable",
+            block_order="FIELD_PLANES_32",
+        )

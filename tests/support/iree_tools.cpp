@@ -105,6 +105,12 @@ Target vulkan_target(std::string_view name) {
   return TargetOptimizers::find(name);
 }
 
+void skip_unless_slow_tests_run() {
+  if (std::getenv("PACKLANE_SLOW_TESTS") == nullptr) {
+    SKIP("it is slow; `make test-all` runs it");
+  }
+}
+
 CompiledModule::CompiledModule(StableHloModule module, const Target& target)
     : module_(std::move(module)), device_(target.device == "cpu" ? "local-task" : target.device) {
   write_module(module_, folder_.path());

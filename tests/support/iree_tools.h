@@ -29,6 +29,9 @@ Target tuned_target();
 /// if those are installed, and any complaint fails the test.
 Target vulkan_target(std::string_view name = "vulkan");
 
+/// Skips the test unless `make test-all` runs it. Lavapipe takes about a second to load a kernel.
+void skip_unless_slow_tests_run();
+
 /// A module that has been written to a folder of its own and compiled there.
 class CompiledModule {
  public:

@@ -56,17 +56,22 @@ _MIXES = {
 }
 
 
-def _generate(shape: str, mix: str, output: Path) -> None:
-    """Random weights, which are as fast as real ones, with Llama 3's real vocabulary."""
+def llama_shape(shape: str, mix: str) -> generated_models.GeneratedModel:
     weight_type, exceptions = _MIXES[mix]
-    model = dataclasses.replace(
+    return dataclasses.replace(
         generated_models.SHAPES[shape],
         weight_type=weight_type,
         types=exceptions,
         keys={"general.file_type": int(gguf.LlamaFileType[f"MOSTLY_{mix}"])},
-        vocabulary_file=llama_cpp.vocabulary_file("llama-bpe"),
     )
-    generated_models.write_model(model, output)
+
+
+def _generate(shape: str, mix: str, output: Path) -> None:
+    """Random weights, which are as fast as real ones, with Llama 3's real vocabulary."""
+    vocabulary = llama_cpp.vocabulary_file("llama-bpe")
+    generated_models.write_model(
+        dataclasses.replace(llama_shape(shape, mix), vocabulary_file=vocabulary), output
+    )
 
 
 def _generate_family(name: str, output: Path) -> None:

@@ -1,7 +1,6 @@
 """The commands that list the targets and the architectures."""
 
 import json
-from contextlib import suppress
 from typing import Any
 
 from .. import _core
@@ -40,10 +39,7 @@ def architectures(as_json: flags.AsJson = False) -> None:
 
 def _describe(target: _core.Target) -> dict[str, Any]:
     """The first of the kernels is the default, and the order is that one's."""
-    kernels = ["portable"]
-    with suppress(PacklaneError):
-        target.tuned()
-        kernels.insert(0 if target.tuned_kernels else 1, "tuned")
+    kernels = ["tuned", "portable"] if target.tuned_kernels else ["portable"]
     obstacle = None
     try:
         device_for(target.name)

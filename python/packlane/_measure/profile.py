@@ -14,7 +14,12 @@ from .._runtime.devices import device_for
 from .._runtime.iree_devices import thread_flag
 from .._system.children import running
 
-_OPS_WITHOUT_WEIGHTS = re.compile(r"packlane_([a-z]+)_\d+")
+_OPS_WITHOUT_WEIGHTS = re.compile(r"packlane_([a-z_]+)_\d+")
+# For each device: IREE's driver, what its profiler records, and its word for the totals of a kernel.
+_PROFILERS = {
+    "cpu": ("local-task", "host-execution", "host_dispatch_group"),
+    "vulkan": ("vulkan", "dispatch-events", "dispatch_group"),
+}
 
 
 @dataclass
@@ -38,8 +43,10 @@ def profile(
     entry = manifest.entry_points()[function]
     if entry["weight_arguments"]:
         raise PacklaneError(f"{bundle.folder}: cannot be profiled, as its weights are arguments")
-    if device_for(manifest.target).kind != "cpu":
-        raise PacklaneError("only a CPU target can be profiled")
+    device = device_for(manifest.target).kind
+    if device not in _PROFILERS:
+        raise PacklaneError(f"IREE can profile a CPU or Vulkan, but not {device}")
+    driver, mode, row_type = _PROFILERS[device]
     rows = entry["inputs"][0]["shape"][0]
     tokens = min(tokens, rows)
     span = f"2xi32={position} {tokens}" if manifest.slots == 1 else f"3xi32={position} {tokens} 0"
@@ -51,11 +58,11 @@ def profile(
             *(f"--parameters=model={ARCHIVE}", "--parameter_mode=preload", thread_flag(threads)),
             *(f"--function={function}", f"--input={rows}xi32=1", f"--input={span}"),
             f"--benchmark_min_time={repetitions}x",
-            *("--device_profiling_mode=host-execution", f"--device_profiling_output={trace}"),
+            *(f"--device={driver}", f"--device_profiling_mode={mode}", f"--device_profiling_output={trace}"),
             folder=bundle.folder,
         )
         lines = _iree_tool("iree-profile", "dispatch", "--format=jsonl", str(trace), folder=bundle.folder)
-    kernels = [row for row in map(json.loads, lines.splitlines()) if row["type"] == "host_dispatch_group"]
+    kernels = [row for row in map(json.loads, lines.splitlines()) if row["type"] == row_type]
 
     times: dict[str, OpTime] = {}
     kernel_work = manifest.kernel_work

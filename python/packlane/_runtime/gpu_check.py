@@ -42,9 +42,8 @@ def check_first_use(bundle: Bundle, session: _core.Session, device: Device) -> N
     if passed.exists():
         return
     options = bundle.options
-    is_exact = (
-        options["kernels"] == "portable" and options["cache_type_k"] == options["cache_type_v"] == "f16"
-    )
+    rounds = options["kernels"] == "tuned" and _core.find_target(bundle.manifest.target).rounds_activations
+    is_exact = not rounds and options["cache_type_k"] == options["cache_type_v"] == "f16"
     for function, result in _results(bundle, session, tokens):
         error = math.dist(_sample(result), expected) / (math.hypot(*expected) or 1)
         if not error <= (_FLOAT_TOLERANCE if is_exact else _ROUNDED_TOLERANCE):

@@ -10,7 +10,7 @@ from .._bundle.cache import runnable_module
 from .._errors import PacklaneError
 from .._system.machine import memory_bytes
 from .._text.tokenizer import Tokenizer
-from .devices import Device, device_for
+from .devices import GPU_KINDS, Device, device_for
 
 if TYPE_CHECKING:
     import numpy as np
@@ -28,7 +28,10 @@ def load_parts(
 ) -> tuple[LoadedModule, Future[Tokenizer]]:
     """A bundle without a usable tokenizer still takes ids, so that error waits in the future."""
     chosen = _device_of(bundle, device)
-    _check_memory(bundle)
+    if chosen.kind in GPU_KINDS:
+        _check_gpu(bundle, chosen)
+    else:
+        _check_memory(bundle)
     # Both take long to load. The tokenizer's temporaries are gone before the KV cache is made.
     with ThreadPoolExecutor(1) as loader:
         tokenizer = loader.submit(bundle.load_tokenizer, chat_template)
@@ -71,6 +74,14 @@ def _device_of(bundle: Bundle, name: str | None) -> Device:
         return device_for(bundle.manifest.target, name)
     except PacklaneError as error:
         raise PacklaneError(f"{bundle.folder}: {error}") from error
+
+
+def _check_gpu(bundle: Bundle, device: Device) -> None:
+    from .gpu_needs import check_gpu
+    from .iree_devices import find_gpu
+
+    driver, gpu = find_gpu(device)
+    check_gpu(gpu["name"], driver.dump_device_info(gpu["device_id"]), bundle.manifest)
 
 
 def _check_memory(bundle: Bundle) -> None:

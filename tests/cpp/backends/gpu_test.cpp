@@ -93,13 +93,15 @@ void check_attention(std::string_view target, const std::vector<Heads>& layouts)
 }
 
 TEST(attention_matches_eager) {
+  skip_unless_slow_tests_run();
   check_attention(
       "vulkan", {{6, 2, 24},
                  {2, 1, 10, "f16", "f16", {.scale = 0.3, .soft_cap = 2, .window = 70}, true, true},
                  {2, 1, 32, "q8_0", "q4_0"}});
 }
 
-TEST(slow_attention_of_every_kind_matches_eager) {
+TEST(attention_of_every_kind_matches_eager) {
+  skip_unless_slow_tests_run();
   check_attention("vulkan:desktop",
                   {{8, 1, 64},
                    {1, 1, 9, "f16", "f16", {.scale = 0.3, .window = 50, .is_chunked = true}},
@@ -113,6 +115,7 @@ TEST(slow_attention_of_every_kind_matches_eager) {
 }
 
 TEST(experts_match_eager) {
+  skip_unless_slow_tests_run();
   RandomTensors random(2);
   Comparison cases;
   for (const int64_t tokens : {1, 70}) {

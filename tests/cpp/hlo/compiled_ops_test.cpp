@@ -247,6 +247,7 @@ TEST(sines_and_cosines_of_large_angles_have_the_accuracy_of_f32) {
 }
 
 TEST(ops_whose_threads_would_share_memory_match_eager_execution_on_vulkan) {
+  skip_unless_slow_tests_run();
   RandomTensors random(4);
   Comparison cases;
   cases.add("softmax", {random.floats({4, 37})}, [](In x) { return softmax(x[0], 0); });
@@ -260,6 +261,7 @@ TEST(ops_whose_threads_would_share_memory_match_eager_execution_on_vulkan) {
 }
 
 TEST(the_gpu_kernels_compute_every_op) {
+  skip_unless_slow_tests_run();
   RandomTensors random(5);
   Comparison cases;
   add_arithmetic(cases, random);

@@ -91,6 +91,7 @@ TEST(tuned_kernels_read_the_feed_order) {
 }
 
 TEST(gpu_kernels_read_every_format) {
+  skip_unless_slow_tests_run();
   for (const char* name : {"vulkan", "vulkan:desktop"}) {
     const Target target = vulkan_target(name);
     const bool rounds = target.name != "vulkan";

@@ -153,6 +153,7 @@ TEST(tuned_graphs_match_eager) {
 }
 
 TEST(gpu_graphs_match_eager) {
+  skip_unless_slow_tests_run();
   check_graphs(vulkan_target(), 300, 1e-4);
 }
 

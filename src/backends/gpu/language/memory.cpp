@@ -7,7 +7,14 @@ namespace packlane::gpu {
 namespace {
 
 Scalar as_index(Scalar integer) {
-  return Code::active().pure({"arith.index_cast $0 : i32 to index", {integer}});
+  Code& code = Code::active();
+  if (integer->range.is_within(0, 1) && !integer->constant) {
+    // IREE would fold the cast into one from a boolean, which it cannot write as SPIR-V.
+    return code.pure({"arith.select $0, $1, $2 : index",
+                      {equal(integer, 0), code.hoisted({"arith.constant 0 : index"}),
+                       code.hoisted({"arith.constant 1 : index"})}});
+  }
+  return code.pure({"arith.index_castui $0 : i32 to index", {integer}});
 }
 
 void store_word(Scalar memref, const std::string& type, Scalar index, Scalar value) {

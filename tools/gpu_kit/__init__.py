@@ -1,0 +1,1 @@
+"""A folder that checks and times the GPU kernels on a machine without Packlane or a network."""
