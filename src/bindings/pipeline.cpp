@@ -47,8 +47,9 @@ void bind_compiler(nb::module_& module) {
                    })
       .def_prop_ro("rounds_activations",
                    [](const Target& target) {
-                     return std::ranges::any_of(target.active_backend().kernels,
-                                                [](const Kernel& one) { return one.tolerance > 0; });
+                     return std::ranges::any_of(
+                         target.active_backend().kernels,
+                         [](const Kernel& one) { return one.tolerance > 0; });
                    })
       .def_ro("iree_flags", &Target::iree_flags);
   nb::class_<CompiledModel>(module, "CompiledModel")

@@ -41,9 +41,6 @@ void report_missed_kernels(const Graph& graph, const Backend& backend,
                           tensors.size() > 1 ? text(" and ", tensors.size() - 1, " more") : "",
                           ": ", reason, ", so the slower portable lowering is used"));
   }
-  if (!backend.caveat.empty()) {
-    report.emplace_back(backend.caveat);
-  }
 }
 
 }  // namespace

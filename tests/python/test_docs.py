@@ -24,9 +24,9 @@ from tools.oracle.pooled_cases import POOLED_CASES
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-QUICK_PAGES = [page for page in PAGES if page.name not in ("targets.md", "xla.md")]
+QUICK_PAGES = [page for page in PAGES if page.name not in ("gpu.md", "targets.md", "xla.md")]
 # These need the hub or a second machine. test_hub.py and test_xla.py stand in for those.
-ONLY_PARSED = re.compile("convert -hf|^PACKLANE_PROCESS")
+ONLY_PARSED = re.compile("convert -hf|^PACKLANE_PROCESS|--device vulkan")
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +70,7 @@ class Reader:
             typer.main.get_command(app).commands[arguments[0]].make_context("packlane", arguments[1:])
         elif arguments[0] == "serve":
             self.serve(arguments)
-        elif "vulkan" not in arguments or re.search(r"\| vulkan .* yes", output_of("targets")):
+        else:
             output_of(*arguments, stdin="Hello")
 
     def serve(self, arguments):

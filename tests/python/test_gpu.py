@@ -126,13 +126,14 @@ def test_slots_and_speculation_change_no_token(tmp_path):
 
 
 def check_answer(file):
-    question, settings = (
-        "What is the capital of France?",
-        {"max_tokens": 8, "sampling": Sampling(temperature=0)},
-    )
-    answer = packlane.load(file, device="vulkan", context=128, strict=True).chat(question, **settings).text()
-    assert "Paris" in answer
-    assert answer == packlane.load(file, context=128).chat(question, **settings).text()
+    """After the sentence, the end of the turn and a further word are so close that rounding decides."""
+    answers = [
+        packlane.load(file, device=device, context=128, strict=True)
+        .chat("What is the capital of France?", max_tokens=7, sampling=Sampling(temperature=0))
+        .text()
+        for device in ("vulkan", "cpu")
+    ]
+    assert answers == ["The capital of France is Paris."] * 2
 
 
 @pytest.mark.slow

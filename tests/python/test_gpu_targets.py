@@ -77,6 +77,12 @@ def test_no_op_of_a_family_is_left_to_iree(name, tmp_path):
     assert entry_points["prefill"]["inputs"][0]["shape"] == [min(128, compiled.manifest.context)]
 
 
+def test_a_cache_beyond_the_limit_of_a_binding_is_refused(model, tmp_path):
+    options = {"context": 1 << 20, "slots": 3, "emit": "mlir"}
+    with pytest.raises(PacklaneError, match=r"binds at most 134\.2 MB; use a smaller context"):
+        packlane.compile(model, tmp_path / "bundle", target="vulkan", **options)
+
+
 def test_the_portable_lowering_has_no_kernels(model, tmp_path):
     bundle = packlane.compile(model, tmp_path / "bundle", target="cuda", kernels="portable", emit="mlir")
     assert "flow.dispatch" not in (bundle / "model.mlir").read_text()

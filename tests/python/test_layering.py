@@ -49,7 +49,7 @@ def include_graph(root: Path) -> dict[str, list[str]]:
     """Each source file with the project's files that it includes, all relative to the root."""
     graph = {}
     for path in sorted([*root.glob("src/**/*"), *root.glob("include/**/*")]):
-        if path.name.endswith((".h", ".cpp", ".cu", ".in")):
+        if path.name.endswith((".h", ".cpp", ".in")):
             candidates = [
                 (folder / name).resolve()
                 for name in INCLUDE.findall(path.read_text())

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import gzip
 import json
 import shutil
 import sys
@@ -18,7 +19,7 @@ from packlane._system.files import replace_folder, staging_folder
 from tools import generated_models
 from tools._process import output_of, run_tool
 from tools.bench.models import llama_shape
-from tools.gpu_kit.run import TARGETS
+from tools.gpu_kit.run import TARGETS, module_name
 from tools.model_lists import Sizes, delta_net
 
 _CONTEXT = 1024
@@ -51,8 +52,9 @@ def _write_modules(source: Path, folder: Path, targets: list[str], *, with_archi
                 _core.GgufFile(source), _core.CompileOptions(target=target, context=_CONTEXT)
             )
             compiled.module.write_text(source.parent)
-            module = folder / f"{target.replace(':', '-')}.vmfb"
+            module = source.with_name("model.vmfb")
             iree_compiler.compile_module(source.parent, compiled.manifest.iree_flags, module)
+            (folder / module_name(target)).write_bytes(gzip.compress(module.read_bytes()))
             work[target] = {name: one.description for name, one in compiled.manifest.kernel_work.items()}
     if with_archive:
         compiled.module.write_archive(folder / "model.irpa", lambda _done, _total: None)

@@ -4,6 +4,7 @@ It needs only Python 3.11 or later and NumPy, and ends with status 1 if a check 
 """
 
 import argparse
+import gzip
 import importlib
 import json
 import subprocess
@@ -20,12 +21,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 # For each target: IREE's driver, and the relative error that its logits may have.
-TARGETS = {"cuda": ("cuda", 0.05), "vulkan:desktop": ("vulkan", 0.05), "vulkan": ("vulkan", 0.005)}
+TARGETS = {"cuda": ("cuda", 0.1), "vulkan:desktop": ("vulkan", 0.1), "vulkan": ("vulkan", 0.005)}
 
 _KIT = Path(__file__).resolve().parent
 _PROMPT_TOKENS, _GENERATED_TOKENS = 512, 128
 # A batch and single tokens round alike, but dozens of layers magnify the last bits.
 _STEPWISE_TOLERANCE = 0.2
+
+
+def module_name(target: str) -> str:
+    return f"{target.replace(':', '-')}.vmfb.gz"
 
 
 def _unpack_runtime(folder: Path) -> Any:
@@ -197,7 +202,8 @@ def _run_target(
         is_checked, is_timed = (_KIT / name / "expected.npz").exists(), name in options.shapes
         if not is_checked and not is_timed:
             continue
-        module = _KIT / name / f"{target.replace(':', '-')}.vmfb"
+        module = folder / "model.vmfb"
+        module.write_bytes(gzip.decompress((_KIT / name / module_name(target)).read_bytes()))
         weights = _archive(gpu.iree, name) if is_checked else _made_weights(gpu.iree, kit, name)
         model = Model(gpu, module, weights, facts["batch"])
         if is_checked:

@@ -53,8 +53,6 @@ struct Backend {
   /// Whether its kernels skip a batch's padding, so that a large batch costs a short prompt
   /// nothing.
   bool skips_padding = false;
-  /// A line for the report of every model, or empty.
-  std::string_view caveat = {};
   /// Whether the rows of a prompt go to kernels, such as a matrix unit's, that round otherwise than
   /// those that replies use.
   bool has_prompt_core = false;

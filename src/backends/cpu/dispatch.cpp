@@ -1,12 +1,23 @@
 #include "backends/cpu/dispatch.h"
 
-#include "backends/kernel_objects.h"
 #include "base/text.h"
 #include "hlo/module_writer.h"
 #include "kernels/abi/objects.h"
 
 namespace packlane::cpu {
 namespace {
+
+/// Adds the named object of the module's instruction set to the module, and gives its path there.
+std::string link_kernel_object(ConversionContext& context, const std::string& name) {
+  const std::string& instruction_set = context.module().instruction_set();
+  const std::optional<kernels::Object> object = kernels::find_object(instruction_set, name);
+  if (!object) {
+    fail("this build of Packlane has no ", name, " kernels for ", in_quotes(instruction_set));
+  }
+  std::string path = text("kernels/", name, ".o");
+  context.module().link_object(path, object->bytes);
+  return path;
+}
 
 /// Asks the device once how many workers it has. Being immutable, the answer can size dispatches
 /// without stopping IREE from recording each function's commands only once.
@@ -135,7 +146,7 @@ std::string Dispatch::executable(const std::string& name, int64_t groups_per_wor
   objects.reserve(objects_.size());
   for (const std::string& object : objects_) {
     objects.push_back(text("#hal.executable.object<{path = ",
-                           mlir_string(link_kernel_object(context_, object, ".o")), "}>"));
+                           mlir_string(link_kernel_object(context_, object)), "}>"));
   }
   std::vector<std::string> bindings;
   bindings.reserve(counts_.size() + operands_.size() + new_results_);

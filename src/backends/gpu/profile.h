@@ -22,7 +22,7 @@ struct Profile {
   /// This many neighbouring threads are sure to be in one subgroup, and can swap values.
   int64_t subgroup;
   ByteDot byte_dot;
-  /// A weight above this size is bound a part at a time.
+  /// The most that a kernel may bind. A larger weight is bound a part at a time.
   int64_t binding_bytes;
   /// A prompt's workgroup multiplies this many rows of a weight, and each of its threads holds a
   /// square of results with this side.

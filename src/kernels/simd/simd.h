@@ -1,9 +1,7 @@
 // The vector vocabulary of the kernels. Only the files named after a processor use intrinsics.
 #pragma once
 
-#ifdef PACKLANE_CUDA
-#include "kernels/cuda/lanes.h"
-#elif defined(__aarch64__)
+#ifdef __aarch64__
 #include "kernels/simd/simd_arm.h"
 #else
 #include "kernels/simd/simd_x86.h"

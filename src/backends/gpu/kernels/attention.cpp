@@ -249,12 +249,15 @@ class BlockAttention {
       }
       barrier();
       const Scalar first =
-          ((row_ * sizes_.heads + first_head_ + head) * splits_ + launch_.workgroup(0)) * (columns + 2);
+          ((row_ * sizes_.heads + first_head_ + head) * splits_ + launch_.workgroup(0)) *
+          (columns + 2);
       launch_.distribute(columns + 2, [&](Scalar column) {
-        const Scalar place = select(less(column, columns), (column % size + 1) * kBlockKeys + column / size, 0);
-        const Scalar sum = loop(0, kBlockKeys, value_lanes_, {0.0}, [&](Scalar thread, const Scalars& so_far) {
-          return Scalars{so_far[0] + weights_.load(place + thread)};
-        })[0];
+        const Scalar place =
+            select(less(column, columns), (column % size + 1) * kBlockKeys + column / size, 0);
+        const Scalar sum =
+            loop(0, kBlockKeys, value_lanes_, {0.0}, [&](Scalar thread, const Scalars& so_far) {
+              return Scalars{so_far[0] + weights_.load(place + thread)};
+            })[0];
         output.store(first + column, select(equal(column, columns), own[0], sum));
       });
       barrier();

@@ -37,18 +37,19 @@ std::optional<RowNorm> norm_of(const LinearOperands<SsaValue>& linear) {
 
 SsaValues emit_post_norm(ConversionContext& context, const LinearOperands<SsaValue>& linear,
                          const SsaValue& product, const SsaValue& weight) {
-  std::vector<RowOperand> operands = {{product, product.spec.rank() > 1}, {weight, false}};
+  const int64_t width = weight.spec.shape[0];
+  const TensorSpec rows = {{element_count(product.spec.shape) / width, width}};
+  std::vector<RowOperand> operands = {
+      {context.emit("stablehlo.reshape", {product}, "", rows), true}, {weight, false}};
   if (linear.residual) {
-    operands.push_back({*linear.residual, operands[0].has_rows});
+    operands.push_back({context.emit("stablehlo.reshape", {*linear.residual}, "", rows), true});
   }
   const auto function = [&linear](const Tensors& x) {
     const Tensor normed = rms_norm(x[0], x[1], linear.post_epsilon);
     return Tensors{linear.residual ? normed + x[2] : normed};
   };
-  return operands[0].has_rows
-             ? emit_by_rows(context, "post_norm", product.spec.shape[0], function, operands)
-             : emit_by_elements(context, "post_norm", function,
-                                {product, weight, linear.residual.value_or(product)});
+  const SsaValues normed = emit_by_rows(context, "post_norm", rows.shape[0], function, operands);
+  return {context.emit("stablehlo.reshape", normed, "", product.spec)};
 }
 
 SsaValues emit_linear(ConversionContext& context, const Node& node, const SsaValues& operands) {

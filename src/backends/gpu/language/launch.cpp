@@ -15,8 +15,6 @@ namespace {
 
 /// Vulkan promises no more along an axis.
 constexpr int64_t kMostWorkgroups = 65535;
-/// Kernels number bytes in 32 bits.
-constexpr int64_t kLargestTensor = int64_t{1} << 32;
 /// A reduction passes this many values through shared memory at a time, from this many threads.
 constexpr size_t kValuesAtOnce = 4;
 constexpr int64_t kThreadsAtOnce = 16;
@@ -125,10 +123,6 @@ Scalar Launch::thread() const {
 }
 
 Buffer Launch::bind(Access access, const SsaValue& value, std::optional<Tensor> table) {
-  if (value.spec.stored_bytes() > kLargestTensor) {
-    fail("a tensor of ", to_string(value.spec), " is larger than the ", size_text(kLargestTensor),
-         " that a GPU kernel can address");
-  }
   const Scalar argument = code_.hoisted(
       {.pattern = "", .operands = {bindings_.size()}, .name = text("%binding", bindings_.size())});
   bindings_.push_back({argument, access, value, std::move(table)});
@@ -224,7 +218,8 @@ Scalars Launch::reduce(std::string_view op, Scalars values, int64_t count, int64
       const auto of_thread = [&](Scalar other) {
         Scalars own;
         for (const Scalar value : some) {
-          own.push_back(partial.load(first_thread + other * stride + own.size() * threads_, value->type));
+          own.push_back(
+              partial.load(first_thread + other * stride + own.size() * threads_, value->type));
         }
         return own;
       };
@@ -272,6 +267,11 @@ SsaValues Launch::finish(std::string_view name, std::optional<KernelWork> work) 
       continue;
     }
     SsaValue& value = binding.value;
+    if (value.spec.stored_bytes() > profile().binding_bytes) {
+      fail("a tensor of ", to_string(value.spec), " takes ", size_text(value.spec.stored_bytes()),
+           ", and this target binds at most ", size_text(profile().binding_bytes),
+           "; use a smaller context, fewer slots, or for Vulkan the target vulkan:desktop");
+    }
     const std::string type = context_.type_of(in_whole_words(value.spec));
     if (binding.table) {
       const std::string items = mlir_elements(elements<std::byte>(*binding.table), value.spec);
