@@ -39,6 +39,7 @@ set(PACKLANE_GENERATED_SOURCES ${PACKLANE_GENERATED}/builtin_formats.cpp ${PACKL
 add_library(packlane STATIC ${PACKLANE_GENERATED_SOURCES})
 add_library(packlane::packlane ALIAS packlane)
 packlane_add_layers(packlane ${PACKLANE_LAYERS})
+target_link_options(packlane PUBLIC -pthread)
 # The library itself runs these two objects, to check the AMX core before `host` stands for it.
 if(avx512_vnni IN_LIST PACKLANE_INSTRUCTION_SETS)
   target_sources(packlane PRIVATE ${PACKLANE_GENERATED}/avx512_vnni/amx.o ${PACKLANE_GENERATED}/avx512_vnni/q4_0.o)

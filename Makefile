@@ -17,14 +17,14 @@ unexport PYTHONDONTWRITEBYTECODE
 DEV_TOOLS := 'cmake>=3.25,<5' 'ninja>=1.11,<2' 'nanobind>=3.1,<4' 'scikit-build-core>=1.0,<2' \
   'pytest>=9,<10' 'ruff>=0.17,<0.18' 'mypy>=2.5,<2.6' 'clang-format>=23,<24' 'clang-tidy>=23,<24' \
   'openai>=3,<4' anthropic playwright types-regex 'langchain-openai>=1.8,<2' 'build>=1.2,<2' 'psutil>=7' types-psutil 'pytest-xdist>=3.6,<4' \
-  'jax>=0.10.2,<0.11' 'ml_dtypes<0.7' nlohmann-json==3.12.0
+  'jax>=0.10.2,<0.11' 'ml_dtypes<0.7' 'onnx>=1.24,<1.25' onnxruntime ziglang nlohmann-json==3.12.0
 
 CPP_FILES := $(shell find $(wildcard include src tests tools examples) -name '*.h' -o -name '*.cpp')
 # Folders are listed so that a removed file is noticed too.
 BUILD_INPUTS := CMakeLists.txt pyproject.toml $(shell find cmake include src)
 
 .PHONY: help setup programs test test-all test-cpp test-python test-sanitized test-arm fuzz lint format demo \
-  bench bench-kernels bench-server bench-cache accuracy gpu-kit wheel clean
+  bench bench-kernels bench-server bench-cache bench-quantizers bench-onnx accuracy gpu-kit wheel clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -123,6 +123,12 @@ bench-server: setup ## Measure the server's throughput and memory
 
 bench-cache: setup ## Measure the KV cache types beside llama.cpp's; ARGS passes options
 	@"$(BIN)/python" -m tools.bench.cache $(ARGS)
+
+bench-quantizers: setup ## Measure the quantizers beside llama-quantize; ARGS passes options
+	@"$(BIN)/python" -m tools.bench.quantizers $(ARGS)
+
+bench-onnx: setup ## Measure an imported model beside onnxruntime; ARGS passes options
+	@"$(BIN)/python" -m tools.bench.onnx_model $(ARGS)
 
 accuracy: setup ## Measure accuracy beside llama.cpp; ARGS passes options
 	@"$(BIN)/python" -m tools.bench.accuracy $(ARGS)

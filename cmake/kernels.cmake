@@ -7,7 +7,9 @@
 set(PACKLANE_KERNEL_FLAGS
     -std=c++20 -O3 -fPIC -ffreestanding -ffp-contract=off
     -fno-exceptions -fno-rtti -fno-stack-protector -fno-asynchronous-unwind-tables
-    -fvisibility=hidden -U_FORTIFY_SOURCE -I${PROJECT_SOURCE_DIR}/src)
+    -fvisibility=hidden -U_FORTIFY_SOURCE)
+list(JOIN PACKLANE_KERNEL_FLAGS "\n" portable_flags)
+list(APPEND PACKLANE_KERNEL_FLAGS -I${PROJECT_SOURCE_DIR}/src)
 # src/backends/cpu/targets.cpp has a target for each.
 set(flags_avx2 -march=x86-64-v3 -mtune=haswell)
 set(flags_avx_vnni ${flags_avx2} -mavxvnni)
@@ -17,6 +19,7 @@ set(flags_avx512_vnni -march=x86-64-v4 -mtune=icelake-server -mavx512vnni -mavx5
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set(flags_arm -fno-schedule-insns)
 endif()
+set(flags_neon -march=armv8-a ${flags_arm})
 set(flags_neon_dotprod -march=armv8.2-a+dotprod ${flags_arm})
 set(flags_neon_i8mm -march=armv8.2-a+dotprod+i8mm ${flags_arm})
 
@@ -25,32 +28,39 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_6
   set(instruction_sets avx2 avx512 avx_vnni avx512_vnni)
   set(intrinsics_header immintrin.h)
 elseif(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
-  set(instruction_sets neon_dotprod neon_i8mm)
+  set(instruction_sets neon neon_dotprod neon_i8mm)
   set(intrinsics_header arm_neon.h)
 endif()
 set(PACKLANE_INSTRUCTION_SETS "${instruction_sets}" CACHE STRING "The kernels to build")
 
-set(PACKLANE_KERNEL_SOURCES "")
 set(PACKLANE_KERNEL_OBJECTS "")
 
-if(PACKLANE_INSTRUCTION_SETS)
-  file(GLOB_RECURSE PACKLANE_KERNEL_SOURCES CONFIGURE_DEPENDS src/kernels/*.cpp)
-  file(GLOB unpack_steps CONFIGURE_DEPENDS src/kernels/formats/*.h)
-  foreach(format IN LISTS PACKLANE_FORMATS)
-    if(${PROJECT_SOURCE_DIR}/src/kernels/formats/${format}.h IN_LIST unpack_steps)
-      configure_file(src/kernels/matmul/format_entries.cpp.in ${PACKLANE_GENERATED}/${format}.cpp @ONLY)
-      list(APPEND PACKLANE_KERNEL_SOURCES ${PACKLANE_GENERATED}/${format}.cpp)
-      file(STRINGS src/kernels/formats/${format}.h is_packed REGEX "using Group")
-      if(is_packed)
-        string(APPEND amx_includes "#include \"kernels/formats/${format}.h\"\n")
-        string(APPEND amx_formats "PACKLANE_PACKED(${format})\n")
-      endif()
+file(GLOB_RECURSE PACKLANE_KERNEL_SOURCES CONFIGURE_DEPENDS src/kernels/*.cpp)
+file(GLOB unpack_steps CONFIGURE_DEPENDS src/kernels/formats/*.h)
+foreach(format IN LISTS PACKLANE_FORMATS)
+  if(${PROJECT_SOURCE_DIR}/src/kernels/formats/${format}.h IN_LIST unpack_steps)
+    configure_file(src/kernels/matmul/format_entries.cpp.in ${PACKLANE_GENERATED}/${format}.cpp @ONLY)
+    list(APPEND PACKLANE_KERNEL_SOURCES ${PACKLANE_GENERATED}/${format}.cpp)
+    file(STRINGS src/kernels/formats/${format}.h is_packed REGEX "using Group")
+    if(is_packed)
+      string(APPEND amx_includes "#include \"kernels/formats/${format}.h\"\n")
+      string(APPEND amx_formats "PACKLANE_PACKED(${format})\n")
     endif()
-  endforeach()
-  # The AMX core is built for AVX-512, and on a stand-in for AVX2.
-  configure_file(src/kernels/amx/amx.cpp.in ${PACKLANE_GENERATED}/amx.cpp @ONLY)
-  set(PACKLANE_KERNEL_SOURCES_avx2 ${PACKLANE_GENERATED}/amx.cpp)
-  set(PACKLANE_KERNEL_SOURCES_avx512_vnni ${PACKLANE_GENERATED}/amx.cpp)
+  endif()
+endforeach()
+# The AMX core is built for AVX-512, and on a stand-in for AVX2.
+configure_file(src/kernels/amx/amx.cpp.in ${PACKLANE_GENERATED}/amx.cpp @ONLY)
+set(PACKLANE_KERNEL_SOURCES_avx2 ${PACKLANE_GENERATED}/amx.cpp)
+set(PACKLANE_KERNEL_SOURCES_avx512_vnni ${PACKLANE_GENERATED}/amx.cpp)
+
+# The Python package carries the sources too, and builds the Arm kernels from them on demand.
+if(PACKLANE_PYTHON)
+  set(shipped packlane/_kernel_sources)
+  file(CONFIGURE OUTPUT ${PACKLANE_GENERATED}/flags.txt CONTENT "${portable_flags}\n")
+  install(FILES ${PACKLANE_KERNEL_SOURCES} ${PACKLANE_GENERATED}/flags.txt DESTINATION ${shipped} COMPONENT python)
+  install(DIRECTORY src/kernels src/codebooks DESTINATION ${shipped} COMPONENT python FILES_MATCHING PATTERN *.h)
+  install(FILES src/encoding/turbo_quant_constants.h DESTINATION ${shipped}/encoding COMPONENT python)
+  install(FILES src/ops/nn/activation_kind.h DESTINATION ${shipped}/ops/nn COMPONENT python)
 endif()
 
 foreach(instruction_set IN LISTS PACKLANE_INSTRUCTION_SETS)

@@ -1,6 +1,7 @@
 """Compiles quantized GGUF models to StableHLO without unpacking them, and runs them on IREE.
 
-The names listed here are the public API. Every module whose name starts with `_` is internal.
+The public API is the names listed here, `packlane.ops` and `packlane.jax`.
+Every module whose name starts with `_` is internal.
 """
 
 import importlib
@@ -8,12 +9,13 @@ import importlib
 # Importing `typing` for this constant would take longer than all the rest of this file.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._api import compile, load, load_embedder, load_reranker
+    from ._api import compile, compile_program, load, load_embedder, load_program, load_reranker
     from ._bundle.options import CompileOptions
     from ._chat.tools import ToolCall
     from ._errors import PacklaneError
     from ._runtime.embedder import Embedder
     from ._runtime.model import Model
+    from ._runtime.program import Program
     from ._runtime.reply import Reply
     from ._runtime.reranker import Reranker
     from ._runtime.sampling import Sampling
@@ -24,14 +26,17 @@ __all__ = [
     "Embedder",
     "Model",
     "PacklaneError",
+    "Program",
     "Reply",
     "Reranker",
     "Sampling",
     "Speculation",
     "ToolCall",
     "compile",
+    "compile_program",
     "load",
     "load_embedder",
+    "load_program",
     "load_reranker",
 ]
 

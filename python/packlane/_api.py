@@ -1,5 +1,6 @@
 """The functions that most programs need."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, Unpack
 
@@ -12,6 +13,7 @@ from ._errors import PacklaneError
 from ._runtime.devices import device_for, parse_device
 from ._runtime.embedder import Embedder
 from ._runtime.model import Model
+from ._runtime.program import Program
 from ._runtime.reply import Reply
 from ._runtime.reranker import Reranker
 from ._runtime.sampling import Sampling
@@ -23,14 +25,17 @@ __all__ = [
     "Embedder",
     "Model",
     "PacklaneError",
+    "Program",
     "Reply",
     "Reranker",
     "Sampling",
     "Speculation",
     "ToolCall",
     "compile",
+    "compile_program",
     "load",
     "load_embedder",
+    "load_program",
     "load_reranker",
 ]
 
@@ -40,15 +45,55 @@ def compile(
     output: str | Path,
     *,
     emit: Literal["mlir", "vmfb"] = "vmfb",
+    shapes: Mapping[str, Sequence[int] | int] | None = None,
     **options: Unpack[CompileOptions],
 ) -> Path:
-    """Compiles a GGUF file to a bundle in the folder `output`, and returns that folder."""
-    from ._bundle.compiler import compile_bundle
+    """Compiles a GGUF or ONNX file to a bundle in the folder `output`, and returns that folder.
 
+    `shapes` has the shapes of an ONNX file's inputs, or the sizes of its named axes.
+    """
+    from ._bundle.compiler import bundle_draft, compile_bundle, write_program
+
+    source, with_vmfb = Path(model), _wants_vmfb(emit)
+    if source.suffix.lower() == ".onnx":
+        from ._onnx import trace_file
+
+        core_options(options)
+        with bundle_draft(Path(output)) as draft:
+            tape, notes = trace_file(source, shapes or {})
+            write_program([tape], draft, options, with_vmfb=with_vmfb, source=source, notes=notes)
+    elif shapes:
+        raise PacklaneError(f"{source}: only an ONNX file takes shapes, and its name ends in .onnx")
+    else:
+        compile_bundle(source, Path(output), options, with_vmfb=with_vmfb)
+    return Path(output)
+
+
+def compile_program(
+    functions: _core.Tape | Sequence[_core.Tape],
+    output: str | Path,
+    *,
+    emit: Literal["mlir", "vmfb"] = "vmfb",
+    **options: Unpack[CompileOptions],
+) -> Path:
+    """As `compile`, for what `packlane.ops.Trace` has recorded."""
+    from ._bundle.compiler import bundle_draft, write_program
+
+    tapes = [functions] if isinstance(functions, _core.Tape) else functions
+    with bundle_draft(Path(output)) as draft:
+        write_program(tapes, draft, options, with_vmfb=_wants_vmfb(emit))
+    return Path(output)
+
+
+def _wants_vmfb(emit: str) -> bool:
     if emit not in ("mlir", "vmfb"):
         raise PacklaneError(f"emit must be mlir or vmfb, not {emit!r}")
-    compile_bundle(Path(model), Path(output), options, with_vmfb=emit == "vmfb")
-    return Path(output)
+    return emit == "vmfb"
+
+
+def load_program(bundle: str | Path, *, threads: int | None = None, device: str | None = None) -> Program:
+    """Opens the bundle of an ONNX file or of traced functions."""
+    return Program(Bundle(Path(bundle)), threads, device)
 
 
 def load(

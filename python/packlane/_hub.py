@@ -68,10 +68,11 @@ def _converted(repo: str, weight_type: str, checkpoint: Callable[[], Path]) -> P
     converted, record = (_cache_entry(repo, weight_type, end) for end in (CONVERTED_SUFFIX, NOTE_SUFFIX))
     if not _recorded_model(record):
         from ._convert import convert
+        from ._convert.encoder import Recipe
 
         folder = checkpoint()
         converted.unlink(missing_ok=True)
-        convert(folder, converted, weight_type)
+        convert(folder, converted, Recipe(weight_type))
         _record(record, converted)
     return converted
 
@@ -192,9 +193,9 @@ def _obtain_model(repository: _Repository, wanted: HubName) -> Path:
     if not any(file in repository.files for file in _CHECKPOINT_ENTRIES):
         raise repository.lacks("GGUF file or safetensors checkpoint")
 
-    from ._convert import parse_weight_type
+    from ._convert.mixes import parse_mix
 
-    weight_type = parse_weight_type(quant or _CONVERTED_QUANT).name
+    weight_type = parse_mix(quant or _CONVERTED_QUANT)
     return _converted(repository.name, weight_type, lambda: _download_checkpoint(repository))
 
 

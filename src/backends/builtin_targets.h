@@ -9,12 +9,15 @@
 /// One line for each back end besides the CPU's. NAME stands for a function `NAME_targets`.
 #define PACKLANE_DEVICE_BACKENDS(X) \
   X(gpu)                            \
-  X(xla)
+  X(xla)                            \
+  X(stablehlo)
 
 namespace packlane {
 
 /// Within a CPU family, the slowest comes first.
 std::vector<Target> cpu_targets();
+/// Puts them into the registry again, once more of them have kernels.
+void refresh_cpu_targets();
 
 #define PACKLANE_DECLARE(name) std::vector<Target> name##_targets();
 PACKLANE_DEVICE_BACKENDS(PACKLANE_DECLARE)

@@ -71,6 +71,18 @@ Target for_chip(Target target, const std::string& chip) {
 
 }  // namespace
 
+void refresh_cpu_targets() {
+  TargetRegistry& registry = target_registry();
+  const std::scoped_lock lock(registry.mutex);
+  std::vector<Target> targets = cpu_targets();
+  for (Target& other : registry.targets) {
+    if (std::ranges::count(targets, other.name, &Target::name) == 0) {
+      targets.push_back(std::move(other));
+    }
+  }
+  registry.targets = std::move(targets);
+}
+
 const Backend& Target::active_backend() const {
   if (backend != nullptr) {
     return *backend;
@@ -117,7 +129,9 @@ Target TargetOptimizers::find(std::string_view name) {
   }
   if (is_unbuilt_cpu_target(TargetRegistry::spelling(name))) {
     fail("this build has no kernels for target ", name,
-         "; install Packlane on Linux, on a CPU of that family");
+         lowercase(name).starts_with("aarch64")
+             ? "; pip install 'packlane[cross]' builds them on demand"
+             : "; install Packlane on Linux, on a CPU of that family");
   }
   fail("unknown target ", in_quotes(name), "; the known ones are host, ", join(names()));
 }

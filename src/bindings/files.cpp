@@ -1,4 +1,5 @@
 #include "bindings/bindings.h"
+#include "gguf/header_writer.h"
 #include "packlane/gguf/loader.h"
 
 namespace packlane::bindings {
@@ -84,6 +85,14 @@ void bind_files(nb::module_& module) {
              return entry == file.metadata().end() ? 0 : count_elements(entry->second);
            })
       .def("tensors", tensors_of)
+      .def("weight",
+           [](const GgufFile& file, const std::string& name) { return load_weight(file, name); })
+      .def("rewritten_header",
+           [](const GgufFile& file, const gguf::NewKeys& keys,
+              const std::vector<std::pair<std::string, uint32_t>>& types) {
+             const std::string header = gguf::rewritten_header(file, keys, types);
+             return nb::bytes(header.data(), header.size());
+           })
       .def("decoded_bytes", [](const GgufFile& file, const std::string& name) {
         const std::vector<float> values = load_weight(file, name).to_floats();
         return nb::bytes(values.data(), values.size() * sizeof(float));

@@ -16,7 +16,7 @@ nb::dict format_to_python(const Format& format) {
   entry["ggml_id"] = format.ggml_id;
   entry["block_elements"] = encoding.block_elements();
   entry["block_bytes"] = encoding.block_bytes();
-  entry["has_encoder"] = encoding.is_dense() || format.encode != nullptr;
+  entry["has_encoder"] = format.has_encoder();
   entry["has_kernels"] = kernel_object_for(matrix).has_value();
   return entry;
 }
@@ -30,6 +30,9 @@ void bind_formats(nb::module_& module) {
       published[to_python(family.architecture)] = family.models;
     }
     return published;
+  });
+  module.def("weight_type_for_rows", [](std::string_view name, int64_t columns) {
+    return format_for_rows(find_weight_type(name), columns).name;
   });
   module.def("formats", [] {
     nb::list entries;

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "base/text.h"
 #include "bindings/bindings.h"
 #include "packlane/runtime/scheduler.h"
 #include "runtime/perplexity.h"
@@ -10,44 +9,11 @@ namespace packlane::bindings {
 namespace {
 
 using Ids = std::vector<int32_t>;
-using AnyArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
-using NumpyArray = nb::ndarray<nb::numpy, nb::ro>;
-
-/// The types that cross the boundary of a module.
-const std::array<std::pair<DType, nb::dlpack::dtype>, 4> kElementTypes = {{
-    {DType::kF32, nb::dtype<float>()},
-    {DType::kI32, nb::dtype<int32_t>()},
-    {DType::kI8, nb::dtype<int8_t>()},
-    {DType::kF16, {static_cast<uint8_t>(nb::dlpack::dtype_code::Float), 16, 1}},
-}};
-
-/// Both share the values, and keep them alive.
-NumpyArray to_numpy(const Tensor& tensor) {
-  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  const nb::capsule owner(new Tensor(tensor),
-                          [](void* held) noexcept { delete static_cast<Tensor*>(held); });
-  const auto* type =
-      std::ranges::find(kElementTypes, tensor.dtype(), [](const auto& pair) { return pair.first; });
-  return {
-      tensor.data().bytes().view.data(), shape.size(), shape.data(), owner, nullptr, type->second};
-}
 
 std::vector<NumpyArray> to_arrays(const Tensors& tensors) {
   std::vector<NumpyArray> arrays;
   std::ranges::transform(tensors, std::back_inserter(arrays), to_numpy);
   return arrays;
-}
-
-Tensor from_numpy(const AnyArray& array) {
-  const auto* type =
-      std::ranges::find(kElementTypes, array.dtype(), [](const auto& pair) { return pair.second; });
-  if (type == kElementTypes.end()) {
-    fail("a module gave a result of an unknown type");
-  }
-  const SharedBytes bytes = {{static_cast<const std::byte*>(array.data()), array.nbytes()},
-                             std::make_shared<const AnyArray>(array)};
-  return Tensor(
-      TensorData({array.shape_ptr(), array.shape_ptr() + array.ndim()}, type->first, bytes));
 }
 
 /// Calls the method `call` of a Python object, which has IREE's runtime or XLA's.

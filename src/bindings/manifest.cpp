@@ -9,6 +9,9 @@ nb::list signature_to_python(const TensorSpecs& specs) {
     nb::dict value;
     value["shape"] = spec.shape;
     value["dtype"] = name_of(spec.dtype);
+    if (const auto name = spec.identity()) {
+      value["name"] = to_python(*name);
+    }
     values.append(value);
   }
   return values;
@@ -69,6 +72,7 @@ void bind_manifest(nb::module_& module) {
       .def_rw("parts", &Manifest::parts, nb::rv_policy::copy)
       .def_ro("states", &Manifest::states)
       .def_ro("kernel_work", &Manifest::kernel_work)
+      .def_rw("report", &Manifest::report)
       .def_rw("text", &Manifest::text)
       .def_rw("check_tokens", &Manifest::check_tokens)
       .def_rw("check_values", &Manifest::check_values)

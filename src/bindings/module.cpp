@@ -2,7 +2,7 @@
 
 #include "bindings/bindings.h"
 #include "packlane/base/error.h"
-#include "pipeline/program.h"
+#include "pipeline/resolution.h"
 
 namespace packlane::bindings {
 namespace {
@@ -67,6 +67,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro is nanobind's
   using namespace packlane::bindings;
   nb::set_leak_warnings(false);
   nb::register_exception_translator(raise_packlane_error);
+  bind_ops(module);
   bind_files(module);
   bind_formats(module);
   bind_manifest(module);

@@ -2,12 +2,14 @@
 
 #include "backends/builtin_targets.h"
 #include "backends/cpu/host.h"
+#include "backends/cpu/objects.h"
 #include "base/text.h"
 #include "bindings/bindings.h"
 #include "graph/drawing.h"
 #include "pipeline/eager.h"
 #include "pipeline/entry_points.h"
 #include "pipeline/plan.h"
+#include "pipeline/traced/stored_program.h"
 #include "pipeline/verify.h"
 
 namespace packlane::bindings {
@@ -56,6 +58,7 @@ void bind_compiler(nb::module_& module) {
       .def_ro("module", &CompiledModel::module)
       .def_ro("target", &CompiledModel::target)
       .def_ro("manifest", &CompiledModel::manifest)
+      .def_ro("graphs", &CompiledModel::graphs)
       .def_ro("report", &CompiledModel::report);
 
   nb::class_<ModelProgram>(module, "ModelProgram")
@@ -76,6 +79,11 @@ void bind_compiler(nb::module_& module) {
           WithoutGil());
 
   module.def("compile_model", compile_model, WithoutGil());
+  module.def("compile_program", compile_program, WithoutGil());
+  module.def("set_kernel_builder", [](std::vector<std::string> sets, std::vector<std::string> names,
+                                      decltype(KernelBuilder::build) build) {
+    set_kernel_builder({std::move(sets), std::move(names), std::move(build)});
+  });
   module.def("find_target", TargetOptimizers::find);
   module.def("target_names", TargetOptimizers::names);
   module.def("is_unbuilt_cpu_target", is_unbuilt_cpu_target);
@@ -100,12 +108,12 @@ void bind_plan(nb::module_& module) {
       .def("shortfall", &MemoryPlan::shortfall)
       .def("weights", [](const MemoryPlan& plan) {
         nb::dict weights;
-        for (const WeightDecision& weight : plan.weights) {
-          weights[to_python(weight.spec.identity().value_or(""))] = to_python(weight.spec);
+        for (const TensorSpec& weight : plan.weights) {
+          weights[to_python(weight.identity().value_or(""))] = to_python(weight);
         }
         return weights;
       });
-  module.def("plan_memory", plan_memory);
+  module.def("plan_memory", nb::overload_cast<const GgufFile&, const CompileOptions&>(plan_memory));
 }
 
 void bind_verifier(nb::module_& module) {
@@ -123,6 +131,15 @@ void bind_verifier(nb::module_& module) {
       .def(nb::init<const GgufFile&, const CompileOptions&>())
       .def_prop_ro("probe", &Verifier::probe)
       .def("run", &Verifier::run);
+  nb::class_<StoredProgram>(module, "StoredProgram")
+      .def("__init__",
+           [](StoredProgram* self, const Path& folder) { new (self) StoredProgram(folder); })
+      .def("plan", [](const StoredProgram& self) { return plan_memory(self.functions()); })
+      .def("draw",
+           [](const StoredProgram& self) { return draw_graph(self.functions()[0].graph(), ""); })
+      .def("probe", &StoredProgram::probe)
+      .def("verify", &StoredProgram::verify)
+      .def("compare_results", &StoredProgram::compare_results);
 }
 
 }  // namespace

@@ -30,6 +30,8 @@ set(PACKLANE_FORMATS
     mxfp4
     nvfp4
     f8_e4m3
+    q4_z
+    q8_z
     q8_1
     q8_k
     ternarypacked

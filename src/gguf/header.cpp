@@ -12,8 +12,6 @@
 namespace packlane::gguf {
 namespace {
 
-constexpr int64_t kDefaultAlignment = 32;
-
 // The memory that a record takes by the time a model is loaded from it.
 constexpr int64_t kKeyBytes = 128;
 constexpr int64_t kTensorBytes = 1024;

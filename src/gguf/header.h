@@ -11,6 +11,7 @@
 namespace packlane::gguf {
 
 inline constexpr std::string_view kAlignmentKey = "general.alignment";
+inline constexpr int64_t kDefaultAlignment = 32;
 
 struct Header {
   Metadata metadata;

@@ -20,6 +20,10 @@ std::string_view lookalike(std::string_view start) {
       first != std::string_view::npos && start[first] == '<') {
     return "an HTML page, which a download may have saved in place of the model";
   }
+  // The first field of a protocol buffer, which is the version of ONNX's format.
+  if (start.size() > 2 && start[0] == '\x08' && start[1] > 0 && start[1] < 20) {
+    return "ONNX; `packlane compile` makes a bundle of a file whose name ends in .onnx";
+  }
   if (start.starts_with("lmgg") || start.starts_with("fmgg") || start.starts_with("tjgg")) {
     return "a file of the GGML format, which GGUF replaced";
   }

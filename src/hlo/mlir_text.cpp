@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "ops/packed/typed_weight.h"
 
 namespace packlane {
 namespace {
@@ -133,6 +134,9 @@ std::string TypeMapper::type_of(const TensorSpec& spec) const {
   if (!spec.is_packed()) {
     return tensor_type(spec.shape, name_of(spec.dtype));
   }
+  if (spec.stored_encoding() == nibble_encoding()) {
+    return tensor_type(spec.shape, "i4");
+  }
   return tensor_type({spec.stored_bytes()},
                      encodings_on_types_ ? "i8, " + mlir_dictionary(layout_facts(spec)) : "i8");
 }
@@ -145,11 +149,13 @@ std::string TypeMapper::types_of(const TensorSpecs& specs) const {
   return join(types);
 }
 
-std::string TypeMapper::quantized_type(const Shape& shape, const std::vector<float>& scales) {
+std::string TypeMapper::quantized_type(const Shape& shape, const std::vector<float>& scales,
+                                       const std::vector<int64_t>& zero_points) {
   std::vector<std::string> digits;
   digits.reserve(scales.size());
   for (const float scale : scales) {
-    digits.push_back(mlir_float(scale));
+    const int64_t zero_point = zero_points[digits.size()];
+    digits.push_back(mlir_float(scale) + (zero_point == 0 ? "" : text(":", zero_point)));
   }
   return tensor_type(shape, scales.size() == 1 ? text("!quant.uniform<i8:f32, ", digits[0], ">")
                                                : text("!quant.uniform<i8:f32:", shape.size() - 1,

@@ -30,9 +30,11 @@ class TypeMapper {
 
   [[nodiscard]] std::string type_of(const TensorSpec& spec) const;
   [[nodiscard]] std::string types_of(const TensorSpecs& specs) const;
-  /// Signed bytes with one scale, or with one for each index of the last axis.
+  /// Signed bytes with one scale and zero point, or with one of each for each index of the last
+  /// axis.
   [[nodiscard]] static std::string quantized_type(const Shape& shape,
-                                                  const std::vector<float>& scales);
+                                                  const std::vector<float>& scales,
+                                                  const std::vector<int64_t>& zero_points);
 
  private:
   bool encodings_on_types_;

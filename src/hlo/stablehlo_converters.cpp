@@ -103,6 +103,23 @@ SsaValue lower_slice(const NodeWriter& op) {
   return op.emit("slice", op.operands, text(" [", join(ranges), "]"));
 }
 
+/// StableHLO's steps are positive, so a slice that goes down is reversed afterwards.
+SsaValue lower_strided_slice(const NodeWriter& op) {
+  const int64_t axis = op.attributes.integer("axis");
+  const int64_t step = op.attributes.integer("step");
+  const int64_t start = op.attributes.integer("start");
+  const int64_t last = start + (op.result.shape[axis] - 1) * step;
+  std::vector<std::string> ranges;
+  for (const int64_t size : op.result.shape) {
+    ranges.push_back(text("0:", size));
+  }
+  ranges[axis] = text(std::min(start, last), ":", std::max(start, last) + 1, ":", std::abs(step));
+  const SsaValue picked = op.emit("slice", op.operands, text(" [", join(ranges), "]"));
+  return step > 0 ? picked
+                  : op.emit_generic("reverse", {picked},
+                                    text("<{dimensions = array<i64: ", axis, ">}>"));
+}
+
 SsaValue lower_take(const NodeWriter& op) {
   const int64_t id_rank = op.operands[1].spec.rank();
   Shape sizes = op.operands[0].spec.shape;
@@ -184,7 +201,10 @@ SsaValue lower_uniform_dequantize(const NodeWriter& op) {
     scales.push_back(std::bit_cast<float>(static_cast<int32_t>(bits)));
   }
   const SsaValue& codes = op.operands[0];
-  const std::string type = TypeMapper::quantized_type(codes.spec.shape, scales);
+  const std::string type = TypeMapper::quantized_type(codes.spec.shape, scales,
+                                                      op.attributes.contains("zero_points")
+                                                          ? op.attributes.list("zero_points")
+                                                          : Shape(scales.size()));
   const SsaValue typed = op.context.emit(text("stablehlo.bitcast_convert ", codes.name, " : (",
                                               op.context.type_of(codes.spec), ") -> ", type),
                                          {codes.spec})[0];
@@ -309,7 +329,10 @@ Converters make_converters() {
                            {op.result})[0];
   });
   add("slice", lower_slice);
+  add("strided_slice", lower_strided_slice);
   add("take", lower_take);
+  add("take_codes", lower_take);
+  add("widen_codes", [](const NodeWriter& op) { return op.emit("convert", op.operands); });
   add("reduce", lower_reduce);
   add("dot", lower_dot);
   add("convolution", lower_convolution);

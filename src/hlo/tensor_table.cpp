@@ -5,9 +5,6 @@
 namespace packlane {
 namespace {
 
-/// An unnamed array above this size gets a name, so that it does not swell the text.
-constexpr int64_t kLargestConstant = 4096;
-
 const TensorData& weight_data(const Node& weight) {
   if (!weight.data) {
     fail("a weight has no data");

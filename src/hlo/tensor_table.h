@@ -8,6 +8,9 @@
 
 namespace packlane {
 
+/// An unnamed array above this size gets a name, so that it does not swell the text.
+inline constexpr int64_t kLargestConstant = 4096;
+
 /// "@tensor.NAME", which keeps tensors apart from functions of the same name.
 std::string global_symbol(std::string_view name);
 

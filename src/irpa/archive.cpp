@@ -2,6 +2,8 @@
 // entries, their names and metadata, then the data. Numbers are little-endian and structs packed.
 #include "packlane/irpa/archive.h"
 
+#include <cstring>
+
 #include "base/arithmetic.h"
 #include "base/files.h"
 #include "base/text.h"
@@ -63,6 +65,26 @@ std::string archive_index(const std::vector<ExternalParameterRef>& parameters) {
   return index + entries + strings;
 }
 
+using Bytes = std::span<const std::byte>;
+
+Bytes part_of(Bytes whole, uint64_t offset, uint64_t length) {
+  if (offset > whole.size() || length > whole.size() - offset) {
+    fail("the archive is truncated or damaged");
+  }
+  return whole.subspan(offset, length);
+}
+
+uint64_t number_at(Bytes record, uint64_t offset) {
+  uint64_t number = 0;
+  std::memcpy(&number, part_of(record, offset, sizeof(number)).data(), sizeof(number));
+  return number;
+}
+
+/// The part of `whole` that the range at this offset of a record names.
+Bytes range_at(Bytes record, uint64_t offset, Bytes whole) {
+  return part_of(whole, number_at(record, offset), number_at(record, offset + 8));
+}
+
 }  // namespace
 
 void write_archive(const std::string& path, const std::vector<ExternalParameterRef>& parameters,
@@ -90,6 +112,22 @@ void write_archive(const std::string& path, const std::vector<ExternalParameterR
   }
   file.pad_to_multiple(kDataAlignment);
   file.commit();
+}
+
+std::map<std::string, SharedBytes> read_archive(const std::string& path) {
+  const auto file = std::make_shared<const MappedFile>(path);
+  return within(path, [&file] {
+    const Bytes all = file->bytes();
+    std::map<std::string, SharedBytes> weights;
+    for (uint64_t i = 0; i < number_at(all, 32); ++i) {
+      const Bytes entry =
+          part_of(range_at(all, 40, all), i * round_up(kEntryBytes, kEntryAlignment), kEntryBytes);
+      const Bytes name = range_at(entry, 20, range_at(all, 56, all));
+      weights[{reinterpret_cast<const char*>(name.data()), name.size()}] = {
+          range_at(entry, 60, range_at(all, 72, all)), file};
+    }
+    return weights;
+  });
 }
 
 }  // namespace packlane

@@ -15,8 +15,8 @@ constexpr int64_t kShortestUsefulContext = 128;
 
 int64_t MemoryPlan::weight_bytes() const {
   int64_t bytes = 0;
-  for (const WeightDecision& weight : weights) {
-    bytes += weight.spec.stored_bytes();
+  for (const TensorSpec& weight : weights) {
+    bytes += weight.stored_bytes();
   }
   return bytes;
 }
@@ -31,6 +31,9 @@ std::optional<std::string> MemoryPlan::shortfall(int64_t budget) const {
   }
   const std::string over =
       text("it needs ", size_text(total_bytes()), ", over the budget of ", size_text(budget));
+  if (context == 0) {
+    return over;
+  }
   const int64_t room = budget - scratch_bytes - runtime_bytes;
   const int64_t cache_room = room - weight_bytes();
   int64_t fitting = 0;
@@ -45,8 +48,8 @@ std::optional<std::string> MemoryPlan::shortfall(int64_t budget) const {
   }
 
   int64_t elements = 0;
-  for (const WeightDecision& weight : weights) {
-    elements += element_count(weight.spec.shape);
+  for (const TensorSpec& weight : weights) {
+    elements += element_count(weight.shape);
   }
   const int64_t weight_room = room - cache_bytes(shortest);
   const int64_t tenths_of_bits = 80 * weight_room / elements;

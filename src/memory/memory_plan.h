@@ -5,13 +5,15 @@
 #include <string>
 #include <vector>
 
-#include "packlane/memory/weight_decision.h"
+#include "packlane/tensor/tensor_spec.h"
 
 namespace packlane {
 
 /// What running a model takes.
 struct MemoryPlan {
-  std::vector<WeightDecision> weights;
+  /// In their resolved forms.
+  std::vector<TensorSpec> weights;
+  /// 0 for a program that is no language model.
   int64_t context = 0;
   /// The size of the KV cache for a context of any length.
   std::function<int64_t(int64_t context)> cache_bytes;

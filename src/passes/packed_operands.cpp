@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/text.h"
+#include "ops/packed/typed_weight.h"
 #include "tensor/builtin_ops.h"
 #include "tensor/storage.h"
 
@@ -65,6 +66,8 @@ std::vector<Expansion> find_expansions(const Graph& graph) {
     const Node& consumer = graph.nodes[edge.consumer];
     if (producer.op == &kDecodeOp) {
       add(producer.inputs[0], text("this ", consumer.name(), " cannot work on whole blocks"));
+    } else if (producer.op == &kDequantizeOp) {
+      add(producer.inputs[0], text("this ", consumer.name(), " cannot read typed tensors"));
     } else if (std::ranges::count(consumer.decoded_operands, edge.operand) > 0) {
       add(edge.source, text("in the order ", edge.spec.stored_order().name(),
                             ", each product first decodes its matrix, which is slow"));

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "ops/packed/packed_product.h"
 #include "packlane/passes/passes.h"
+#include "passes/convolutions.h"
 #include "passes/packed_operands.h"
 
 namespace packlane {
@@ -62,11 +63,15 @@ ResolvedComputeGraph PassPipeline::run(Graph graph, const Observer& observe) con
 }
 
 PassPipeline dag_pipeline_for(const std::optional<Target>& target) {
+  const bool fuses = !target || target->fuses_ops;
   PassPipeline pipeline = {
       std::nullopt,
-      {std::make_shared<SharedWeightEliminationPass>(),
-       std::make_shared<TransposeEliminationPass>(), std::make_shared<LayoutAssignmentPass>(target),
-       std::make_shared<LLMFusionPass>()}};
+      {std::make_shared<ConvolutionPass>(fuses), std::make_shared<SharedWeightEliminationPass>(),
+       std::make_shared<TransposeEliminationPass>(),
+       std::make_shared<LayoutAssignmentPass>(target)}};
+  if (fuses) {
+    pipeline.passes.push_back(std::make_shared<LLMFusionPass>());
+  }
   if (target) {
     pipeline.target = target->name;
     pipeline.instruction_set = target->instruction_set;

@@ -2,6 +2,7 @@
 #include <bit>
 #include <cmath>
 
+#include "ops/packed/typed_weight.h"
 #include "packlane/passes/passes.h"
 #include "packlane/tensor/ops.h"
 #include "tensor/arrays.h"
@@ -29,20 +30,6 @@ const Op kUniformCodesOp = {
           return Tensors{transpose(reshape(cast(codes, DType::kI8), operands[0].shape()))};
         },
     .reads_packed = [](const TensorSpecs&, const Attributes&, size_t) { return true; },
-};
-
-/// "scale_bits" holds the bits of one f32 for the tensor, or of one for each column.
-const Op kUniformDequantizeOp = {
-    .name = "uniform_dequantize",
-    .infer = [](const TensorSpecs& operands, const Attributes&) -> TensorSpecs {
-      return {{operands[0].shape, DType::kF32}};
-    },
-    .evaluate =
-        [](const Tensors& operands, const Attributes& attributes, const TensorSpecs&) {
-          const std::vector<int64_t>& bits = attributes.list("scale_bits");
-          const Tensor scales({std::ssize(bits)}, std::vector<int32_t>(bits.begin(), bits.end()));
-          return Tensors{cast(operands[0], DType::kF32) * bitcast(scales, DType::kF32)};
-        },
 };
 
 /// The bits of the one scale that describes these blocks exactly, if there is one.

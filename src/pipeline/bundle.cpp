@@ -5,18 +5,18 @@
 #include "graph/interpreter.h"
 #include "hlo/module_writer.h"
 #include "pipeline/entry_points.h"
+#include "pipeline/traced/graph_file.h"
 
 namespace packlane {
+namespace {
 
-void write_bundle(const CompiledModel& model, const GgufFile& file, const std::string& folder) {
+void write_parts(const CompiledModel& model, Manifest manifest, const std::string& folder) {
   write_module(model.module, folder);
-  Manifest manifest = model.manifest;
-  Sha256 source;
-  for (const SharedBytes& shard : file.mappings()) {
-    source.add(shard.view);
-  }
-  manifest.source_sha256 = source.finish();
   std::vector<std::string> names = {"model.mlir", "model.irpa"};
+  if (!model.graphs.empty()) {
+    write_file(text(folder, "/", kGraphsFile), model.graphs);
+    names.emplace_back(kGraphsFile);
+  }
   for (const auto& [name, bytes] : model.module.kernel_objects) {
     names.push_back(name);
   }
@@ -25,6 +25,22 @@ void write_bundle(const CompiledModel& model, const GgufFile& file, const std::s
     manifest.parts[name] = {std::ssize(part.bytes()), Sha256().add(part.bytes()).finish()};
   }
   write_manifest(manifest, folder);
+}
+
+}  // namespace
+
+void write_bundle(const CompiledModel& model, const GgufFile& file, const std::string& folder) {
+  Manifest manifest = model.manifest;
+  Sha256 source;
+  for (const SharedBytes& shard : file.mappings()) {
+    source.add(shard.view);
+  }
+  manifest.source_sha256 = source.finish();
+  write_parts(model, std::move(manifest), folder);
+}
+
+void write_bundle(const CompiledModel& program, const std::string& folder) {
+  write_parts(program, program.manifest, folder);
 }
 
 struct EagerModule::Program {

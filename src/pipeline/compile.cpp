@@ -8,31 +8,29 @@
 namespace packlane {
 namespace {
 
-CompiledModel compile_program(const ModelProgram& program) {
+CompiledModel compile_entry_points(const ModelProgram& program) {
   const std::vector<ResolvedComputeGraph> functions =
       trace_entry_points(program, [&](Graph graph) { return program.resolve(std::move(graph)); });
   StableHloModule module = emit_module(functions, program.options().emit);
   Manifest manifest = program.manifest();
-  manifest.report = compile_report(program, functions[0].graph(), module);
-  manifest.iree_flags = program.target().iree_flags;
-  if (!manifest.iree_flags.empty()) {
-    std::ranges::copy(module.iree_flags, std::back_inserter(manifest.iree_flags));
+  manifest.report = program.notes();
+  // The first function has every op that the others have.
+  std::ranges::move(
+      compile_report(std::span(functions).first(1), program.target(), program.options(), module),
+      std::back_inserter(manifest.report));
+  if (const int64_t trained = program.model().trained_context; program.context() > trained) {
+    manifest.report.push_back(text("the context of ", program.context(),
+                                   " tokens is longer than the ", trained,
+                                   " that the model was trained for"));
   }
-  manifest.entry_points = module.entry_points;
-  manifest.kernel_work = module.kernel_work;
-  for (const auto& [name, spec] : module.tensors) {
-    manifest.tensors[name] = stored_tensor(spec);
-  }
-  return {std::move(module), program.target(), manifest.architecture,
-          manifest.context,  manifest.report,  manifest.pooling,
-          manifest};
+  return compiled_model(std::move(module), program.target(), std::move(manifest));
 }
 
 }  // namespace
 
 CompiledModel compile_model(const GgufFile& file, const CompileOptions& options) {
   const ModelProgram program(file, options);
-  return within(file.path(), [&] { return compile_program(program); });
+  return within(file.path(), [&] { return compile_entry_points(program); });
 }
 
 std::string shell_word(std::string_view word) {

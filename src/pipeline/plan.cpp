@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/stablehlo/typed_weights.h"
+#include "packlane/memory/weight_decision.h"
 #include "pipeline/entry_points.h"
 
 namespace packlane {
@@ -45,7 +47,36 @@ int64_t scratch_bytes(const Graph& graph, const Backend& backend) {
   return peak;
 }
 
+/// The named nodes of one kind, each once.
+TensorSpecs named_specs(const std::vector<ResolvedComputeGraph>& functions, NodeKind kind) {
+  TensorSpecs specs;
+  std::set<std::string> names;
+  for (const ResolvedComputeGraph& function : functions) {
+    for (const Node& node : function.graph().nodes) {
+      const std::optional<std::string> name = node.outputs[0].identity();
+      if (node.kind == kind && name && names.insert(*name).second) {
+        specs.push_back(node.outputs[0]);
+      }
+    }
+  }
+  return specs;
+}
+
 }  // namespace
+
+MemoryPlan plan_memory(const std::vector<ResolvedComputeGraph>& functions) {
+  MemoryPlan plan = {.weights = named_specs(functions, NodeKind::kWeight)};
+  int64_t state_bytes = 0;
+  for (const TensorSpec& state : named_specs(functions, NodeKind::kState)) {
+    state_bytes += state.stored_bytes();
+  }
+  plan.cache_bytes = [state_bytes](int64_t /*context*/) { return state_bytes; };
+  for (const ResolvedComputeGraph& function : functions) {
+    plan.scratch_bytes =
+        std::max(plan.scratch_bytes, scratch_bytes(function.graph(), *function.lowering().backend));
+  }
+  return plan;
+}
 
 MemoryPlan plan_memory(const GgufFile& file, const CompileOptions& options) {
   const auto program =
@@ -54,7 +85,7 @@ MemoryPlan plan_memory(const GgufFile& file, const CompileOptions& options) {
     MemoryPlan plan = {.context = program->context()};
     for (const GgufTensor& tensor : file.tensors()) {
       if (program->weight_names().contains(tensor.name)) {
-        plan.weights.push_back(resolve_weight(tensor.spec, program->policy()));
+        plan.weights.push_back(resolve_weight(tensor.spec, program->policy()).spec);
       }
     }
     plan.cache_bytes = [program](int64_t context) {
@@ -65,7 +96,12 @@ MemoryPlan plan_memory(const GgufFile& file, const CompileOptions& options) {
       return bytes;
     };
     const auto resolve = [&](Graph graph) { return program->resolve(std::move(graph)); };
-    for (const ResolvedComputeGraph& function : trace_entry_points(*program, resolve)) {
+    const std::vector<ResolvedComputeGraph> functions = trace_entry_points(*program, resolve);
+    if (const TensorSpecs read = named_specs(functions, NodeKind::kWeight);
+        std::ranges::any_of(read, is_typed_part)) {
+      plan.weights = read;
+    }
+    for (const ResolvedComputeGraph& function : functions) {
       // `head` serves only `logits` and `perplexity`, and a checkpoint is no scratch.
       if (const std::string& name = function.graph().name;
           name != "head" && !name.ends_with("_state")) {

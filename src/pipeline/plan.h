@@ -7,5 +7,7 @@ namespace packlane {
 
 /// Reads only the file's header. The caller adds what its own runtime needs.
 MemoryPlan plan_memory(const GgufFile& file, const CompileOptions& options);
+/// For a traced or imported program.
+MemoryPlan plan_memory(const std::vector<ResolvedComputeGraph>& functions);
 
 }  // namespace packlane

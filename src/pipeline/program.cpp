@@ -2,14 +2,10 @@
 
 #include <algorithm>
 
-#include "base/files.h"
-#include "irpa/layout_facts.h"
 #include "models/limits.h"
 #include "packlane/gguf/loader.h"
 #include "packlane/memory/weight_decision.h"
-#include "passes/sharding.h"
 #include "pipeline/options.h"
-#include "tensor/storage.h"
 
 namespace packlane {
 namespace {
@@ -17,47 +13,6 @@ namespace {
 /// Plain StableHLO computes the padding too, so a large batch would slow every short prompt.
 /// It also stores the attention scores of every row, twice.
 constexpr int64_t kPortableBatchTokens = 16;
-
-Target chosen_target(const CompileOptions& options) {
-  const Target named = TargetOptimizers::find(options.target);
-  const Target target = options.kernels == KernelChoice::kTuned ? named.tuned() : named;
-  if (options.kernels == KernelChoice::kTuned && options.quant_types) {
-    fail("quantized types need the portable lowering");
-  }
-  Target chosen = options.kernels == KernelChoice::kPortable || options.quant_types
-                      ? target.portable()
-                      : target;
-  if (options.quant_types) {
-    chosen.passes.push_back(std::make_shared<QuantTypesPass>());
-  }
-  if (chosen.device == "vulkan" && !chosen.tuned_kernels && options.block_order &&
-      options.block_order->has_field_planes()) {
-    fail("IREE computes wrong products for Vulkan in the order ", options.block_order->name());
-  }
-  if (options.shard != 1) {
-    if (target.device != "xla") {
-      fail("sharding needs the target xla, not ", target.name);
-    }
-    chosen.passes.push_back(std::make_shared<ShardingPass>(options.shard));
-  }
-  return chosen;
-}
-
-WeightPolicy policy_for(const Target& target, const CompileOptions& options) {
-  const auto takes = [takes_matrix =
-                          target.active_backend().takes_matrix](const TensorSpec& weight) {
-    if (weight.rank() != 2 && weight.rank() != 3) {
-      return !weight.is_packed();
-    }
-    return takes_matrix != nullptr ? takes_matrix(weight) : format_of(weight) != nullptr;
-  };
-  WeightPolicy policy = {
-      .profile = find_profile(options.profile),
-      .capabilities = {.takes = takes, .feed_order = target.feed_order, .target = target.name},
-      .forced_order = options.block_order};
-  policy.profile.strict = policy.profile.strict || options.strict;
-  return policy;
-}
 
 /// The weight with the spec that the policy gives it, unless that would mean reading it now.
 Tensor unread_weight(const GgufFile& file, const std::string& name, const WeightPolicy& policy) {
@@ -91,6 +46,9 @@ ModelProgram::ModelProgram(const GgufFile& file, const CompileOptions& options, 
       target_(chosen_target(options)),
       policy_(policy_for(target_, options)),
       path_(file.path()) {
+  if (options.weight_type) {
+    fail(path_, ": a GGUF file keeps its types; `packlane quantize` writes a file with others");
+  }
   ModelSource source = {file.path(), &file.metadata()};
   for (const GgufTensor& tensor : file.tensors()) {
     source.tensor_names.push_back(tensor.name);
@@ -161,31 +119,8 @@ Manifest ModelProgram::manifest() const {
           has_end ? Shape{static_cast<int64_t>(end)} : Shape{}, "}")};
 }
 
-Manifest::StoredTensor stored_tensor(const TensorSpec& spec) {
-  return {storage_name(spec), spec.stored_bytes(), layout_facts(spec), decision_facts(spec)};
-}
-
 ResolvedComputeGraph ModelProgram::resolve(Graph graph) const {
-  ResolvedComputeGraph resolved = run_passes(std::move(graph));
-  if (policy_.profile.strict) {
-    refuse_expansions(resolved.graph());
-  }
-  return resolved;
-}
-
-ResolvedComputeGraph ModelProgram::run_passes(Graph graph) const {
-  const PassPipeline pipeline = dag_pipeline_for(target_);
-  if (!options_.dump_passes) {
-    return pipeline.run(std::move(graph));
-  }
-  create_folder(*options_.dump_passes);
-  const auto dump = [this, step = 0](const std::string& pass, const Graph& state) mutable {
-    write_file(text(*options_.dump_passes, "/", state.name, ".", step++, ".", pass, ".txt"),
-               to_string(state));
-  };
-  const PassPipeline::Observer observe = dump;
-  observe("trace", graph);
-  return pipeline.run(std::move(graph), observe);
+  return resolve_graph(std::move(graph), target_, options_);
 }
 
 }  // namespace packlane

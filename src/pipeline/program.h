@@ -3,9 +3,8 @@
 #include <set>
 
 #include "models/model.h"
-#include "packlane/memory/weight_policy.h"
-#include "packlane/pipeline/compile.h"
 #include "packlane/trace/trace.h"
+#include "pipeline/resolution.h"
 
 namespace packlane {
 
@@ -44,8 +43,6 @@ class ModelProgram {
   [[nodiscard]] ResolvedComputeGraph resolve(Graph graph) const;
 
  private:
-  [[nodiscard]] ResolvedComputeGraph run_passes(Graph graph) const;
-
   CompileOptions options_;
   Target target_;
   WeightPolicy policy_;
@@ -57,7 +54,5 @@ class ModelProgram {
   std::set<std::string> weight_names_;
   int64_t context_ = 0;
 };
-
-Manifest::StoredTensor stored_tensor(const TensorSpec& spec);
 
 }  // namespace packlane

@@ -4,6 +4,9 @@
 #include <map>
 #include <set>
 
+#include "backends/cpu/objects.h"
+#include "backends/stablehlo/typed_weights.h"
+#include "base/text.h"
 #include "passes/packed_operands.h"
 #include "passes/sharding.h"
 
@@ -45,20 +48,29 @@ void report_missed_kernels(const Graph& graph, const Backend& backend,
 
 }  // namespace
 
-std::vector<std::string> compile_report(const ModelProgram& program, const Graph& batch,
+std::vector<std::string> compile_report(std::span<const ResolvedComputeGraph> functions,
+                                        const Target& target, const CompileOptions& options,
                                         const StableHloModule& module) {
-  std::vector<std::string> report = program.notes();
-  std::ranges::move(summarize(find_expansions(batch)), std::back_inserter(report));
-  report_missed_kernels(batch, program.target().active_backend(), report);
-  if (program.options().quant_types &&
-      std::ranges::count(batch.nodes, "uniform_dequantize", &Node::name) == 0) {
+  std::vector<std::string> report;
+  if (target.name == "aarch64" && !has_kernel_objects("neon")) {
+    report.emplace_back(
+        "the slower portable lowering is used; pip install 'packlane[cross]' adds tuned kernels "
+        "for Arm");
+  }
+  bool has_quant_types = false;
+  for (const ResolvedComputeGraph& function : functions) {
+    const Graph& graph = function.graph();
+    std::ranges::move(summarize(find_expansions(graph)), std::back_inserter(report));
+    report_missed_kernels(graph, target.active_backend(), report);
+    has_quant_types = has_quant_types || std::ranges::any_of(graph.nodes, [](const Node& node) {
+                        return node.attributes.contains("scale_bits");
+                      });
+  }
+  if (options.quant_types && !has_quant_types) {
     report.emplace_back(
         "no weight has exactly one scale for each row, so none got a !quant.uniform type");
   }
-  if (const int64_t trained = program.model().trained_context; program.context() > trained) {
-    report.push_back(text("the context of ", program.context(), " tokens is longer than the ",
-                          trained, " that the model was trained for"));
-  }
+  std::ranges::move(report_typed_weights(module.tensors), std::back_inserter(report));
   report_widenings(module, report);
   std::ranges::move(report_unsplit(module.tensors), std::back_inserter(report));
   return report;

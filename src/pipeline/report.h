@@ -1,12 +1,14 @@
 #pragma once
 
-#include "pipeline/program.h"
+#include <span>
+
+#include "packlane/pipeline/compile.h"
 
 namespace packlane {
 
-/// One line for each thing that costs memory, speed or quality. `batch` is the resolved `prefill`
-/// or `embed`, which has every op that the other functions have.
-std::vector<std::string> compile_report(const ModelProgram& program, const Graph& batch,
+/// One line for each thing in these functions of the module that costs memory, speed or quality.
+std::vector<std::string> compile_report(std::span<const ResolvedComputeGraph> functions,
+                                        const Target& target, const CompileOptions& options,
                                         const StableHloModule& module);
 
 }  // namespace packlane

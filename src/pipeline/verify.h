@@ -1,27 +1,11 @@
 // Checks a compiled model against eager execution.
-//
-// A module shows only its results, so a second one, the probe, is made from the same resolved
-// graphs and reads the same archive, but returns what every op computes. Each op is then run
-// eagerly on the operands that the compiled one got, so that an error is charged to its source.
 #pragma once
 
-#include "graph/interpreter.h"
 #include "packlane/runtime/session.h"
+#include "pipeline/op_checks.h"
 #include "pipeline/program.h"
 
 namespace packlane {
-
-struct Comparison {
-  /// "blk.3", or "embedding", "head" or "logits".
-  std::string layer;
-  /// "linear of 'blk.3.ffn_down.weight' in decode"
-  std::string op;
-  /// The norm of the difference over that of the eager result. NaN if either is not finite.
-  double error = 0;
-  double tolerance = 0;
-
-  [[nodiscard]] bool diverges() const { return !(error <= tolerance); }
-};
 
 class Verifier {
  public:

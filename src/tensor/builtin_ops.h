@@ -15,7 +15,11 @@ extern const Op kTransposeOp;
 extern const Op kReshapeOp;
 /// With the flag "transposed", the right operand is [..., n, k].
 extern const Op kMatmulOp;
+/// The same for f32 only. It is one StableHLO op, and no composite.
+extern const Op kDotOp;
 extern const Op kGatherOp;
+/// A gather that only copies.
+extern const Op kTakeOp;
 extern const Op kDecodeOp;
 
 }  // namespace packlane

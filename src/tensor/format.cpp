@@ -5,7 +5,6 @@
 #include <deque>
 #include <mutex>
 
-#include "base/arithmetic.h"
 #include "base/text.h"
 #include "packlane/tensor/ops.h"
 #include "tensor/builtin_formats.h"
@@ -126,25 +125,6 @@ const Format& find_format(const TensorEncoding& encoding) {
 
 TensorEncoding find_encoding(std::string_view name) {
   return find_format(name).encoding;
-}
-
-Tensor quantize(const Tensor& x, const Format& format) {
-  if (format.encoding.is_dense()) {
-    return cast(x, format.dtype);
-  }
-  return within("quantize", [&] {
-    if (!format.encode) {
-      fail(format.name, " has no encoder");
-    }
-    const TensorSpec spec = TensorSpec{x.shape()}.with_tensor_encoding(format.encoding);
-    check_storage(spec);
-    // Only an encoding with a trailer may end in a part of a block.
-    const Tensor values = reshape(cast(x, DType::kF32), {-1});
-    const int64_t size = format.encoding.block_elements();
-    const int64_t missing = round_up(values.size(0), size) - values.size(0);
-    const Tensor blocks = reshape(pad(values, {0}, {missing}), {-1, size});
-    return from_stored_bytes(format.encode(blocks), spec);
-  });
 }
 
 const Format* format_of(const TensorSpec& spec) {

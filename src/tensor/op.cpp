@@ -89,6 +89,13 @@ bool is_recording() {
   return active_recorder != nullptr;
 }
 
+std::optional<Tensor> constant_value(const Tensor& x) {
+  if (!x.is_traced()) {
+    return x;
+  }
+  return is_recording() ? active_recorder->fold(x) : std::nullopt;
+}
+
 Tensors apply_op(const Op& op, const Tensors& operands, const Attributes& attributes) {
   return within(op.name, [&] {
     if (is_recording()) {

@@ -10,6 +10,8 @@ class Recorder {
   virtual ~Recorder() = default;
   virtual Tensors record(const Op& op, const Tensors& operands, const Attributes& attributes,
                          const TensorSpecs& results) = 0;
+  /// The values of a traced tensor, if they can be known without running the function.
+  virtual std::optional<Tensor> fold(const Tensor& /*traced*/) { return std::nullopt; }
 };
 
 /// Sends this thread's ops to `recorder` until the scope ends. A null one makes them eager.
@@ -25,6 +27,9 @@ class RecorderScope {
 };
 
 bool is_recording();
+
+/// x itself if it has values. For a traced tensor, its values if only weights decide them.
+std::optional<Tensor> constant_value(const Tensor& x);
 
 /// The parts of a Tensor that are not public.
 struct TensorAccess {

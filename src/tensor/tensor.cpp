@@ -27,6 +27,12 @@ int64_t Tensor::size(int64_t axis) const {
 }
 
 Tensor Tensor::named(const std::string& identity) const {
+  if (transposed_) {
+    return TensorAccess::flipped(TensorAccess::flipped(*this).named(identity));
+  }
+  if (const std::optional<Tensor> constant = is_traced() ? constant_value(*this) : std::nullopt) {
+    return constant->named(identity);
+  }
   return with_spec(spec().with_identity(identity));
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <atomic>
+#include <map>
+#include <set>
 #include <utility>
 
 #include "base/text.h"
@@ -32,6 +34,37 @@ class Trace::Session final : public Recorder {
     return add(std::move(entry), results);
   }
 
+  std::optional<Tensor> fold(const Tensor& traced) override {
+    const size_t wanted = ref_of(traced).slot;
+    std::set<size_t> needed;
+    for (std::vector<size_t> pending = {wanted}; !pending.empty();) {
+      const size_t index = entry_of_slot_[pending.back()];
+      pending.pop_back();
+      const TapeEntry& entry = tape.entries[index];
+      if (entry.kind == NodeKind::kInput || entry.kind == NodeKind::kState) {
+        return std::nullopt;
+      }
+      if (needed.insert(index).second) {
+        std::ranges::transform(entry.operands, std::back_inserter(pending), &TensorRef::slot);
+      }
+    }
+    const RecorderScope eager(nullptr);
+    std::map<size_t, Tensor> values;
+    for (const size_t index : needed) {
+      const TapeEntry& entry = tape.entries[index];
+      Tensors operands;
+      for (const TensorRef& operand : entry.operands) {
+        operands.push_back(values.at(operand.slot));
+      }
+      const Tensors results = entry.data ? Tensors{Tensor(*entry.data)}
+                                         : apply_op(*entry.op, operands, entry.attributes);
+      for (size_t i = 0; i < results.size(); ++i) {
+        values.emplace(entry.results[i].slot, results[i]);
+      }
+    }
+    return values.at(wanted);
+  }
+
   Tensor add_source(NodeKind kind, const TensorSpec& spec,
                     std::optional<TensorData> data = std::nullopt) {
     check_storage(spec);
@@ -57,15 +90,16 @@ class Trace::Session final : public Recorder {
   Tensors add(TapeEntry entry, const TensorSpecs& specs) {
     Tensors results;
     for (const TensorSpec& spec : specs) {
-      entry.results.push_back({slots_, spec});
-      results.push_back(TensorAccess::traced(spec, id_, slots_++));
+      entry.results.push_back({entry_of_slot_.size(), spec});
+      results.push_back(TensorAccess::traced(spec, id_, entry_of_slot_.size()));
+      entry_of_slot_.push_back(tape.entries.size());
     }
     tape.entries.push_back(std::move(entry));
     return results;
   }
 
   uint64_t id_ = new_trace_id();
-  size_t slots_ = 0;
+  std::vector<size_t> entry_of_slot_;
   RecorderScope scope_{this};
 };
 

@@ -18,8 +18,7 @@ from tools.model_lists import Sizes, delta_net, gemma4, gpt_oss, lfm
 from tools.oracle import llama_cpp
 
 
-def _convert_smollm2(size: str, weight_type: str, output: Path) -> None:
-    repository = f"HuggingFaceTB/SmolLM2-{size}-Instruct"
+def _convert(repository: str, weight_type: str, output: Path) -> None:
     with whole_file(output) as draft:
         output_of([*PACKLANE, "convert", "-hf", repository, "--type", weight_type, "-o", draft])
 
@@ -151,8 +150,9 @@ FAMILY_MODELS = ("qwen3.5-0.8b-Q4_K_M", "gemma4-e2b-Q4_K_M", "lfm2-1.2b-Q4_K_M",
 LARGE_MODEL = "8b-Q4_K_M"
 _GENERATED = {f"1b-{mix}": functools.partial(_generate, "llama-3.2-1b", mix) for mix in _MIXES}
 _RECIPES: dict[str, Callable[[Path], None]] = {
-    "smollm2-135m-F16": functools.partial(_convert_smollm2, "135M", "F16"),
-    "smollm2-360m-Q8_0": functools.partial(_convert_smollm2, "360M", "Q8_0"),
+    "smollm2-135m-F16": functools.partial(_convert, "HuggingFaceTB/SmolLM2-135M-Instruct", "F16"),
+    "smollm2-360m-Q8_0": functools.partial(_convert, "HuggingFaceTB/SmolLM2-360M-Instruct", "Q8_0"),
+    "granite-4.0-350m-BF16": functools.partial(_convert, "ibm-granite/granite-4.0-350m", "BF16"),
     **_QUANTIZED_SMOLLM2,
     **_GENERATED,
     **{name: functools.partial(_generate_family, name) for name in FAMILY_MODELS},

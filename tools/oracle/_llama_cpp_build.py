@@ -25,7 +25,7 @@ PACKAGE_VERSION = "0.3.38"
 COMMIT = "f5e6915c2"
 _PACKAGE_SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
 
-_PROGRAMS = ("llama-bench", "llama-quantize", "llama-perplexity", "llama-completion")
+_PROGRAMS = ("llama-bench", "llama-quantize", "llama-imatrix", "llama-perplexity", "llama-completion")
 _CMAKE_OPTIONS = (
     "-DCMAKE_BUILD_TYPE=Release",
     "-DLLAMA_CURL=OFF",
@@ -53,7 +53,9 @@ def programs() -> Path:
     root.mkdir(parents=True, exist_ok=True)
     with (root / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (root / "complete").exists():
+        if not all(
+            (root / name).exists() for name in ("complete", *(f"build/bin/{one}" for one in _PROGRAMS))
+        ):
             if not (root / "source").exists():
                 _download(root / "source")
             _mend_tile_config(root / "source")

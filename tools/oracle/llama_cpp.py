@@ -37,11 +37,17 @@ def vocabulary_file(name: str) -> Path:
     return folder() / "source" / "models" / f"ggml-vocab-{name}.gguf"
 
 
-def quantize(source: Path, output: Path, file_type: str) -> None:
+def quantize(source: Path, output: Path, file_type: str, *flags: str | Path) -> None:
     """`file_type` is one of llama-quantize's mixes, such as Q8_0 or Q4_K_M."""
     program = build() / "llama-quantize"
     with whole_file(output) as draft:
-        output_of([program, "--allow-requantize", source, draft, file_type])
+        output_of([program, "--allow-requantize", *flags, source, draft, file_type])
+
+
+def importance_matrix(model: Path, text: Path, output: Path) -> None:
+    """From all of the text, in chunks of 512 tokens."""
+    with whole_file(output) as draft:
+        output_of([build() / "llama-imatrix", "-m", model, "-f", text, "--no-ppl", "-o", draft])
 
 
 def bench(

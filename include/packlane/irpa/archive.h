@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -24,5 +25,8 @@ using ProgressCallback = std::function<void(int64_t bytes_done, int64_t bytes_to
 /// on the way, a megabyte at a time; one that has it already is copied as it is.
 void write_archive(const std::string& path, const std::vector<ExternalParameterRef>& parameters,
                    const ProgressCallback& progress = nullptr);
+
+/// The bytes of each weight of an archive that `write_archive` wrote, mapped.
+std::map<std::string, SharedBytes> read_archive(const std::string& path);
 
 }  // namespace packlane

@@ -43,6 +43,8 @@ struct Target {
   /// Without globals a module is plain StableHLO: weights are arguments, and states are arguments
   /// and results.
   bool has_globals = true;
+  /// Whether LLM fusion runs, and packed convolutions become matmuls.
+  bool fuses_ops = true;
 
   [[nodiscard]] const Backend& active_backend() const;
 
@@ -117,8 +119,8 @@ struct PassPipeline {
   [[nodiscard]] ResolvedComputeGraph run(Graph graph, const Observer& observe = nullptr) const;
 };
 
-/// Shared-weight and transpose elimination, layout assignment, LLM fusion, the target's own passes,
-/// the decoding of operands that cannot stay packed, and backend assignment.
+/// Packed convolutions, shared-weight and transpose elimination, layout assignment, LLM fusion, the
+/// target's own passes, the decoding of operands that cannot stay packed, and backend assignment.
 PassPipeline dag_pipeline_for(const std::optional<Target>& target);
 PassPipeline dag_pipeline_for(std::string_view target);
 

@@ -13,6 +13,9 @@ namespace packlane {
 /// The bundle has no tokenizer, so it takes only token ids.
 void write_bundle(const CompiledModel& model, const GgufFile& file, const std::string& folder);
 
+/// The same for what `compile_program` gives.
+void write_bundle(const CompiledModel& program, const std::string& folder);
+
 /// The entry points that `compile_model` gives for the same file and options, run op by op. It is
 /// slow, and needs no compiler.
 class EagerModule final : public Module {

@@ -1,4 +1,5 @@
-// From a model file to a module. `write_module` then gives model.mlir and model.irpa.
+// From a model file, or from traces, to a module. `write_module` then gives model.mlir and
+// model.irpa.
 #pragma once
 
 #include <cstdint>
@@ -44,6 +45,9 @@ struct CompileOptions {
   std::optional<std::string> pre_tokenizer = std::nullopt;
   /// Keeps the file's head for multi-token prediction, from which speculation can then draft.
   bool prediction_head = false;
+  /// Only for `compile_program`: the type, such as "Q8_0", that its matrices, tables and filters of
+  /// floats are stored in.
+  std::optional<std::string> weight_type = std::nullopt;
 };
 
 struct CompiledModel {
@@ -59,10 +63,16 @@ struct CompiledModel {
   std::string pooling = {};
   /// All but what is known only once the files are written.
   Manifest manifest = {};
+  /// Only from `compile_program`: the text of program.json, which `plan` and `verify` read.
+  std::string graphs = {};
 };
 
 /// Reads no weights, unless they are widened or written inline. Errors start with the file's path.
 CompiledModel compile_model(const GgufFile& file, const CompileOptions& options = {});
+
+/// The same for functions of one's own. They share weights and states that have the same name.
+CompiledModel compile_program(const std::vector<Tape>& functions,
+                              const CompileOptions& options = {});
 
 /// The line for a POSIX shell that makes model.vmfb, in the folder that the module was written to.
 std::string iree_compile_command(const Target& target, const StableHloModule& module);

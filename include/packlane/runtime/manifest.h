@@ -13,6 +13,10 @@
 namespace packlane {
 
 inline constexpr std::string_view kManifestFile = "manifest.json";
+/// The architecture of a traced or imported program, whose entry points may be any.
+inline constexpr std::string_view kProgramArchitecture = "program";
+/// Of a tensor in a manifest.
+inline constexpr int64_t kLargestRank = 8;
 
 using OptionValue = std::variant<bool, int64_t, std::string>;
 /// Compile options by the names of docs/cli.md.

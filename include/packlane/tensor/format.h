@@ -65,6 +65,15 @@ struct Format {
   /// Optional. It throws if the stored blocks hold invalid codes, when a Tensor is made of them.
   std::function<void(std::span<const std::byte>)> validate = nullptr;
   DType dtype = DType::kF32;
+  /// Optional. It encodes one row of a weight, and may search for the best codes where `encode`
+  /// only rounds. `importance` is empty or has a number for each column. The bytes start as zeros.
+  std::function<void(std::span<const float> row, std::span<const float> importance,
+                     std::span<std::byte> bytes)>
+      fit = nullptr;
+  /// The format for a weight whose rows are not whole blocks of this one.
+  std::string fallback = "F16";
+
+  [[nodiscard]] bool has_encoder() const { return encoding.is_dense() || encode || fit; }
 };
 
 /// Adds a format for the rest of the process. It also decodes Opaque tensors of the same name.
@@ -79,7 +88,23 @@ const Format& find_format(std::string_view name);
 const Format& find_format(const TensorEncoding& encoding);
 TensorEncoding find_encoding(std::string_view name);
 
-/// The values of x, stored row-major in a Dense format or in one with an encoder, such as Q8_0.
-Tensor quantize(const Tensor& x, const Format& format);
+/// A format that has an encoder, or "Q8_ROW": Q8_0 whose blocks all have the scale of their row.
+const Format& find_weight_type(std::string_view name);
+
+/// The format itself, or else the first of its fallbacks whose blocks divide rows of this length.
+const Format& format_for_rows(const Format& format, int64_t columns);
+
+struct QuantizeOptions {
+  /// The axis that the blocks run along: the last, or 0 for a matrix that is stored as [in, out].
+  int64_t axis = -1;
+  /// For each index of that axis, how much an error costs: the mean square of its activations.
+  std::vector<float> importance = {};
+  /// 0 uses every core.
+  int64_t threads = 0;
+};
+
+/// The values of x, stored row-major in a format that has an encoder. In a trace, values that
+/// depend on no input and no state are computed at once, and give a weight.
+Tensor quantize(const Tensor& x, const Format& format, const QuantizeOptions& options = {});
 
 }  // namespace packlane

@@ -4,6 +4,7 @@
 #include <array>
 #include <optional>
 
+#include "packlane/tensor/format.h"
 #include "packlane/tensor/ops.h"
 
 namespace packlane {
@@ -33,6 +34,29 @@ struct Window {
 
 /// x [batch, channels, height, width] with a weight [out, channels / groups, height, width].
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Window& window = {}, int64_t groups = 1);
+/// x [batch, channels, length] with a weight [out, channels / groups, size]. Of the window's pairs,
+/// the second numbers count.
+Tensor conv1d(const Tensor& x, const Tensor& weight, const Window& window = {}, int64_t groups = 1);
+
+/// The weight of a convolution as a matrix, which can be packed and goes to the tuned kernels.
+struct Filters {
+  /// [out, columns], or with several groups [groups, out / groups, columns]. A row holds one place
+  /// of the window after another, each with its channels, and then zeros that fill the last block.
+  Tensor matrix;
+  /// That of the weight: [out, channels / groups, height, width] or [out, channels / groups, size].
+  Shape shape;
+
+  [[nodiscard]] Filters named(const std::string& identity) const {
+    return {matrix.named(identity), shape};
+  }
+};
+
+/// Rows that are not whole blocks get the format's fallback, or are filled up to blocks of 32.
+Filters quantize_filters(const Tensor& weight, const Format& format, int64_t groups = 1);
+
+Tensor conv2d(const Tensor& x, const Filters& filters, const Window& window = {});
+Tensor conv1d(const Tensor& x, const Filters& filters, const Window& window = {});
+
 Tensor max_pool2d(const Tensor& x, std::array<int64_t, 2> size, const Window& window);
 /// Padding counts as zeros in the average.
 Tensor average_pool2d(const Tensor& x, std::array<int64_t, 2> size, const Window& window);

@@ -96,6 +96,8 @@ Tensor transpose(const Tensor& x);
 Tensor transpose(const Tensor& x, const std::vector<int64_t>& permutation);
 /// From `start` up to, but without, `stop`.
 Tensor slice(const Tensor& x, int64_t axis, int64_t start, int64_t stop);
+/// Every `step`th element from `start`. A negative step goes down, to just above `stop`.
+Tensor slice(const Tensor& x, int64_t axis, int64_t start, int64_t stop, int64_t step);
 /// Passes an encoding on only if all parts have it.
 Tensor concat(const Tensors& parts, int64_t axis);
 
@@ -108,6 +110,10 @@ Tensor pad(const Tensor& x, const Shape& before, const Shape& after, double valu
 /// of range are clamped. Only the picked rows of a packed table are decoded, and a table of 16-bit
 /// floats gives f32.
 Tensor gather(const Tensor& table, const Tensor& ids);
+/// The same along any axis, whose place the axes of `ids` take.
+Tensor take(const Tensor& x, const Tensor& ids, int64_t axis);
+/// One element of x for each id. The ids have x's rank, and are no larger along the other axes.
+Tensor take_along_axis(const Tensor& x, const Tensor& ids, int64_t axis);
 /// `size` elements of an axis, from an i32 scalar that is clamped so that they fit.
 Tensor dynamic_slice(const Tensor& x, int64_t axis, const Tensor& start, int64_t size);
 /// x with `update` written over it along an axis, from a start that is clamped likewise.
@@ -121,6 +127,11 @@ Tensor reduce_max(const Tensor& x, const std::vector<int64_t>& axes, bool keep_a
 Tensor reduce_min(const Tensor& x, const std::vector<int64_t>& axes, bool keep_axes = false);
 /// i32: the index of the first largest element.
 Tensor argmax(const Tensor& x, int64_t axis);
+/// Each element becomes the sum of those up to it.
+Tensor cumsum(const Tensor& x, int64_t axis);
+/// The `count` largest elements along the last axis, from the largest down, and their i32 indices.
+/// The first wins a tie. The time grows with `count` times the axis.
+std::pair<Tensor, Tensor> top_k(const Tensor& x, int64_t count);
 
 // Products.
 

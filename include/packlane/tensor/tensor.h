@@ -26,7 +26,8 @@ class Tensor {
   /// A negative axis counts from the end.
   [[nodiscard]] int64_t size(int64_t axis) const;
 
-  /// The same values as a weight. Only named tensors go into an archive.
+  /// The same values as a weight. Only named tensors go into an archive. In a trace, values that
+  /// depend on no input and no state are computed at once.
   [[nodiscard]] Tensor named(const std::string& identity) const;
   /// The same values with other metadata. A block order stated here is the one that the module and
   /// the archive will have; the data keeps its own. Shape, type and encoding must stay.

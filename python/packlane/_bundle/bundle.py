@@ -18,8 +18,10 @@ MLIR = "model.mlir"
 ARCHIVE = "model.irpa"
 VMFB = "model.vmfb"
 TOKENIZER = "tokenizer.json"
+GRAPHS = "program.json"
+ARTIFACTS = "stablehlo"
 
-Task = Literal["generate", "embed", "rank"]
+Task = Literal["generate", "embed", "rank", "program"]
 # What a model of each task gives, and the command that runs it.
 _TASKS = {"generate": ("text", "run"), "embed": ("embeddings", "embed"), "rank": ("scores", "rerank")}
 
@@ -58,10 +60,17 @@ class Bundle:
 
     @property
     def task(self) -> Task:
+        if self.manifest.architecture == "program":
+            return "program"
         entry_points = self.manifest.entry_points()
         return "embed" if "embed" in entry_points else "rank" if "rank" in entry_points else "generate"
 
     def require_task(self, task: Task) -> None:
+        if task != self.task and "program" in (task, self.task):
+            kind, loader = (
+                ("a language model", "load") if task == "program" else ("a program", "load_program")
+            )
+            raise PacklaneError(f"{self.folder}: holds {kind}, which `packlane.{loader}` opens in Python")
         if task != self.task:
             (does, command), (wanted, _) = _TASKS[self.task], _TASKS[task]
             raise PacklaneError(

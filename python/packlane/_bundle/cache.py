@@ -35,7 +35,7 @@ def cached_bundle(source: Path, options: CompileOptions, *, afresh: bool = False
     place = Path(key_of(digest, build_id(), shared), key_of(chosen))
 
     bundle = None if "dump_passes" in options else _intact(cache_folder() / BUNDLES / place, afresh)
-    bundle = bundle or _compile(file, source, options, _writable_bundles() / place)
+    bundle = bundle or _compile(file, source, options, writable_folder(BUNDLES) / place)
     if bundle.manifest.source_sha256 != digest:
         shutil.rmtree(bundle.folder)
         raise PacklaneError(f"{source}: was changed while it was being read")
@@ -55,7 +55,7 @@ def runnable_module(bundle: Bundle) -> Path:
     for module in (cache_folder() / BUNDLES / key).glob("*.vmfb"):
         if checksum([module]) == module.stem:
             return module
-    folder = _writable_bundles() / key
+    folder = writable_folder(BUNDLES) / key
     with staging_folder(folder) as staging:
         with progress.step(f"Compiling the bundle's MLIR with IREE {version}"):
             iree_compiler.compile_module(bundle.folder, manifest.iree_flags, staging / VMFB)
@@ -79,13 +79,13 @@ def _compile(file: _core.GgufFile, source: Path, options: CompileOptions, folder
     return Bundle(folder)
 
 
-def _writable_bundles() -> Path:
-    folder = cache_folder() / BUNDLES
-    return folder if can_create_in(folder) else _temporary_bundles()
+def writable_folder(name: str) -> Path:
+    folder = cache_folder() / name
+    return folder if can_create_in(folder) else _temporary_folder()
 
 
 @functools.cache
-def _temporary_bundles() -> Path:
+def _temporary_folder() -> Path:
     progress.note(f"note: {cache_folder()} is read-only, so what is compiled now is not kept")
     folder = tempfile.mkdtemp(prefix="packlane-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)

@@ -16,6 +16,7 @@ from .._system.fields import Fields
 from .._system.files import cache_folder
 from .bundle import MANIFEST, parts_in
 from .checksums import NOTE_SUFFIX, NOTES, checksum, write_note
+from .cross import KERNELS
 
 BUNDLES, MODELS = "bundles", "models"
 CONVERTED_SUFFIX = ".packlane.gguf"
@@ -23,6 +24,7 @@ CONVERTED_SUFFIX = ".packlane.gguf"
 _RECORD = f"entry{NOTE_SUFFIX}"
 _KEY = "[0-9a-f]" * 20
 _MODULE = re.compile(r"[0-9a-f]{64}\.vmfb")
+_OBJECT = re.compile(r"\w+-[0-9a-f]{64}\.o")
 _ID_LENGTH = 8
 
 
@@ -73,7 +75,7 @@ def read_record(path: Path) -> Fields:
 
 def list_entries() -> list[Entry]:
     """The newest first."""
-    return sorted([*_bundle_entries(), *_model_entries()], key=lambda entry: -entry.made)
+    return sorted([*_bundle_entries(), *_model_entries(), *_kernel_entries()], key=lambda entry: -entry.made)
 
 
 def remove_notes() -> None:
@@ -118,6 +120,12 @@ def _model_entries() -> Iterator[Entry]:
         name = f"{'/'.join(path.parts[-3:-1])}:{quant}"
         stale = None if model.exists() else "its file is gone"
         yield _entry(name, kind, str(model.absolute()), files[0], files, stale)
+
+
+def _kernel_entries() -> Iterator[Entry]:
+    for folder in (cache_folder() / KERNELS).glob(f"{_KEY}/"):
+        if objects := [path for path in folder.iterdir() if _OBJECT.fullmatch(path.name)]:
+            yield _entry(folder.name[:_ID_LENGTH], "kernels", "for Arm", folder, objects, None)
 
 
 def _entry(name: str, kind: str, model: str, path: Path, files: list[Path], stale: str | None) -> Entry:

@@ -19,6 +19,7 @@ class CompileOptions(TypedDict, total=False):
     shard: int
     pre_tokenizer: str
     prediction_head: bool
+    weight_type: str
     weights: Literal["archive", "inline", "by-size", "arguments"]
     inline_limit: int
     encodings_on_types: bool

@@ -6,9 +6,12 @@ from typing import Any, Literal, get_args
 from .. import _core
 from .._errors import PacklaneError
 from .._text.pretokenizers import find_pre_tokenizer
+from .cross import offer_arm_kernels
 from .option_types import CompileOptions as CompileOptions
 
 RuntimeName = Literal["iree", "xla"]
+
+offer_arm_kernels()
 
 
 def core_options(options: Mapping[str, Any]) -> _core.CompileOptions:
@@ -19,7 +22,7 @@ def core_options(options: Mapping[str, Any]) -> _core.CompileOptions:
 
 
 def runtime_of(target: str) -> RuntimeName:
-    return "xla" if target.lower() == "xla" else "iree"
+    return "xla" if target.lower() in ("xla", "stablehlo") else "iree"
 
 
 def options_for_runtime(runtime: RuntimeName | None, options: CompileOptions) -> CompileOptions:
@@ -28,4 +31,4 @@ def options_for_runtime(runtime: RuntimeName | None, options: CompileOptions) ->
         raise PacklaneError(f"runtime must be iree or xla, not {runtime!r}")
     if runtime and "target" in options and (own := runtime_of(options["target"])) != runtime:
         raise PacklaneError(f"target {options['target']} runs on {own}, not on {runtime}")
-    return options | {"target": "xla"} if runtime == "xla" else options
+    return {"target": "xla", **options} if runtime == "xla" else options

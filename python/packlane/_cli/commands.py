@@ -31,6 +31,7 @@ for command in (
     building.pull,
     building.compile,
     building.convert,
+    building.quantize,
     reports.inspect,
     reports.plan,
     reports.verify,

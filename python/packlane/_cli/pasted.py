@@ -15,7 +15,7 @@ GIVEN = "packlane.given"
 """The key, in a context's `meta`, of the names of the parameters in the order in which they were given."""
 
 # A second value for one of these is an input of its own, and not a correction of the first.
-_INPUTS = ("model", "hub_name", "repo", "prompt", "query", "file", "system", "tokens", "base")
+_INPUTS = ("model", "hub_name", "repo", "prompt", "query", "file", "system", "tokens", "base", "imatrix")
 
 _ALIASES = {
     **dict.fromkeys(("-hfr", "-mu", "--model-url"), "-hf"),

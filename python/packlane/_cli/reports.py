@@ -15,7 +15,7 @@ from .._bundle.bundle import Bundle
 from .._bundle.options import CompileOptions, core_options
 from .._bundle.source import source_of
 from .._errors import PacklaneError
-from .._measure.plan import memory_plan
+from .._measure.plan import memory_plan, program_plan
 from .._system import progress
 from .._system.output import Output
 from . import flags
@@ -41,9 +41,12 @@ def inspect(
     """List tensors with their encodings, block orders and sizes."""
     path = flags.model_path(model, hub_name, offline)
     if graph:
-        file, options = _source_and_options(path, options)
-        result = Output(graph, [path, *file.paths])
-        picture = _core.draw_layer(file, core_options(options))
+        if program := _program_at(path, options):
+            result, picture = Output(graph, [path]), _core.StoredProgram(program.folder).draw()
+        else:
+            file, options = _source_and_options(path, options)
+            result = Output(graph, [path, *file.paths])
+            picture = _core.draw_layer(file, core_options(options))
         with result.draft() as draft:
             draft.write_text(picture, encoding="utf-8")
         progress.note(f"Wrote {graph}")
@@ -51,6 +54,9 @@ def inspect(
     if path.is_dir():
         manifest = Bundle(path).manifest
         facts = {key: getattr(manifest, key) for key in ("architecture", "target", "kernels", "context")}
+        if manifest.architecture == "program":
+            del facts["context"]
+            facts |= _signatures(manifest)
         tensors = manifest.tensors()
     else:
         file = _core.GgufFile(path)
@@ -66,6 +72,20 @@ def inspect(
     )
     print()
     print_table(["encoding", "tensors", "size"], _totals(tensors, lambda tensor: (tensor["encoding"],)))
+
+
+def _signatures(manifest: _core.Manifest) -> dict[str, str]:
+    facts = {}
+    for function, entry in manifest.entry_points().items():
+        named = [(f"input {spec['name']}", spec) for spec in entry["inputs"]]
+        named += [(f"result {index}", spec) for index, spec in enumerate(entry["outputs"])]
+        facts |= {f"{function}: {name}": f"{spec['dtype']}{spec['shape']}" for name, spec in named}
+    return facts
+
+
+def _program_at(path: Path, options: CompileOptions) -> Bundle | None:
+    bundle = _api.open_bundle(path, options) if path.is_dir() else None
+    return bundle if bundle and bundle.task == "program" else None
 
 
 def _tensor_row(name: str, tensor: Mapping[str, Any]) -> list[object]:
@@ -104,15 +124,24 @@ def plan(
     """Show the memory that a run needs and why, from the file's header alone."""
     limit = None if budget is None else _parse_size(budget)
     path = flags.model_path(model, hub_name, offline)
-    file, options = _source_and_options(path, options)
-    result = memory_plan(file, options)
-    slots = options.get("slots") or 1
-    each = f" in each of {slots} slots" if slots > 1 else ""
+    if program := _program_at(path, options):
+        result = program_plan(program)
+        kept, reasons = "states", ("what functions keep between calls", "activations", "Python and IREE")
+    else:
+        file, options = _source_and_options(path, options)
+        result = memory_plan(file, options)
+        slots = options.get("slots") or 1
+        each = f" in each of {slots} slots" if slots > 1 else ""
+        cache = f"keys and values of {result.context} tokens{each}"
+        kept, reasons = (
+            "kv_cache",
+            (cache, "activations of one prefill batch", "Python, IREE and the tokenizer"),
+        )
     parts = [
         ("weights", result.weight_bytes, "as above"),
-        ("kv_cache", result.cache_bytes, f"keys and values of {result.context} tokens{each}"),
-        ("scratch", result.scratch_bytes, "activations of one prefill batch"),
-        ("runtime", result.runtime_bytes, "Python, IREE and the tokenizer"),
+        (kept, result.cache_bytes, reasons[0]),
+        ("scratch", result.scratch_bytes, reasons[1]),
+        ("runtime", result.runtime_bytes, reasons[2]),
         ("total", result.total_bytes, ""),
     ]
     if as_json:

@@ -1,23 +1,25 @@
 """Converts a safetensors checkpoint to a GGUF file."""
 
+import math
+from contextlib import closing
 from pathlib import Path
 
 import gguf
-from gguf import GGMLQuantizationType as Encoding
+import numpy as np
 
 from .._errors import PacklaneError
 from .._system.fields import Fields
 from .._system.output import Output
 from . import bert, decoders, gemma
 from .chat_templates import write_chat_templates
+from .encoder import Encoder, Recipe, gguf_draft
 from .family import Family
 from .gpt2 import Gpt2
+from .mixes import file_type_of, parse_mix
 from .pooling import write_pooling
 from .sampling import write_sampling
-from .tensors import check_names, plan_tensors, write_file
+from .tensors import check_names, plan_tensors
 from .vocabulary import Vocabulary
-
-WEIGHT_TYPES = ("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1")
 
 FAMILIES: dict[str, type[Family]] = {
     "BertForMaskedLM": bert.Bert,
@@ -45,19 +47,27 @@ FAMILIES: dict[str, type[Family]] = {
 }
 
 
-def convert(folder: Path, output: Path, weight_type: str = "Q8_0") -> None:
-    """Writes the checkpoint in `folder` to `output`, with its matrices stored as `weight_type`."""
-    encoding = parse_weight_type(weight_type)
+def convert(folder: Path, output: Path, recipe: Recipe) -> None:
+    """Writes the checkpoint in `folder` to `output`."""
+    mix = parse_mix(recipe.mix)
     if not folder.is_dir():
         raise PacklaneError(f"{folder}: not a folder; expected one with config.json and safetensors files")
     family = family_of(Fields.from_json(folder / "config.json"))
-    tensors = plan_tensors(folder, family, encoding)
-    writer = _describe(folder, family, encoding)
+    tensors = plan_tensors(folder, family)
+    writer = _describe(folder, family, mix)
+    encoder = Encoder(recipe, {key: entry.value for key, entry in writer.kv_data[0].items()}, tensors)
+    for tensor in tensors:
+        kind = gguf.GGMLQuantizationType(encoder.ggml_type_of(tensor))
+        size = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, kind))
+        writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), size, raw_dtype=kind)
     try:
-        with Output(output, is_gguf=True).draft() as draft:
-            write_file(writer, tensors, draft, f"Converting to {encoding.name}")
-    except OSError as error:
-        raise PacklaneError(f"{output}: cannot be written: {error.strerror or error}") from error
+        with gguf_draft(Output(output, [recipe.imatrix, *recipe.loras], is_gguf=True)) as draft:
+            with closing(writer):
+                writer.write_header_to_file(draft)
+                writer.write_kv_data_to_file()
+                writer.write_ti_data_to_file()
+            # The writer takes only whole tensors, and its `ndarray.tofile` can miss that the disk is full.
+            encoder.append_tensors(draft, "Converting to")
     except UnicodeEncodeError as error:
         raise PacklaneError(f"{folder}: a token or chat template is not Unicode text: {error}") from error
 
@@ -65,15 +75,9 @@ def convert(folder: Path, output: Path, weight_type: str = "Q8_0") -> None:
 def check_convertible(folder: Path, tensor_names: list[str] | None) -> None:
     """Refuses what `convert` would, as far as that shows without the weights."""
     family = family_of(Fields.from_json(folder / "config.json"))
-    _describe(folder, family, Encoding.F32)
+    _describe(folder, family, "F32")
     if tensor_names is not None:
         check_names(folder, family, tensor_names)
-
-
-def parse_weight_type(name: str) -> Encoding:
-    if name.upper() not in WEIGHT_TYPES:
-        raise PacklaneError(f"cannot convert to type {name!r}; the types are {', '.join(WEIGHT_TYPES)}")
-    return Encoding[name.upper()]
 
 
 def family_of(config: Fields) -> Family:
@@ -84,15 +88,13 @@ def family_of(config: Fields) -> Family:
     return FAMILIES[names[0]](config)
 
 
-def _describe(folder: Path, family: Family, encoding: Encoding) -> gguf.GGUFWriter:
+def _describe(folder: Path, family: Family, mix: str) -> gguf.GGUFWriter:
     """A writer that holds every key of the file."""
     vocabulary = Vocabulary(folder, family.vocabulary_size)
     writer = gguf.GGUFWriter(None, family.architecture)
     writer.add_type(gguf.GGUFType.MODEL)
     writer.add_name(vocabulary.signalling_name(_model_name(folder)))
-    writer.add_file_type(
-        gguf.LlamaFileType["ALL_F32" if encoding == Encoding.F32 else f"MOSTLY_{encoding.name}"]
-    )
+    writer.add_file_type(file_type_of(mix))
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     family.write_parameters(writer)
     write_sampling(writer, folder)

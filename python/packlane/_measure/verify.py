@@ -14,7 +14,7 @@ from .._bundle.source import source_of
 from .._errors import PacklaneError
 from .._runtime.devices import device_for
 from .._runtime.iree_module import Runtime
-from .._runtime.loading import LoadedModule, load_parts, open_session
+from .._runtime.loading import LoadedModule, load_parts, load_program_module, open_session
 from .._system import progress
 from .._system.mapped import unchanged
 
@@ -32,6 +32,8 @@ def _load_probe(probe: _core.Module, bundle: Bundle, folder: Path, threads: int 
 
 
 def verify(bundle: Bundle, source: Path | None, threads: int | None) -> list[_core.Comparison]:
+    if bundle.task == "program":
+        return _verify_program(bundle, threads)
     file = source_of(bundle, source, afresh=True)
     with unchanged(file), tempfile.TemporaryDirectory() as scratch:
         with progress.step("Checking that all weights are finite"):
@@ -43,6 +45,16 @@ def verify(bundle: Bundle, source: Path | None, threads: int | None) -> list[_co
             probe = _load_probe(verifier.probe, bundle, Path(scratch), threads)
         with progress.step("Running each op eagerly"):
             return verifier.run(_core.PythonModule(probe), open_session(bundle, module))
+
+
+def _verify_program(bundle: Bundle, threads: int | None) -> list[_core.Comparison]:
+    program = _core.StoredProgram(bundle.folder)
+    module = load_program_module(bundle, threads, None, checks_gpu=False)
+    with tempfile.TemporaryDirectory() as scratch:
+        with progress.step("Compiling a probe of every op"):
+            probe = _load_probe(program.probe(), bundle, Path(scratch), threads)
+        with progress.step("Running each op eagerly"):
+            return program.verify(_core.PythonModule(probe), _core.PythonModule(module))
 
 
 def _compare_archive(probe: _core.Module, bundle: Bundle, folder: Path) -> None:

@@ -5,7 +5,8 @@ and a GPU is checked once, and the cache notes that it passed.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from .. import _core
 from .._bundle.bundle import Bundle
@@ -30,15 +31,11 @@ def expected_results(program: _core.ModelProgram) -> tuple[list[int], list[float
 
 
 def check_first_use(bundle: Bundle, session: _core.Session, device: Device) -> None:
-    from .._bundle.iree_compiler import installed_version
-    from .iree_devices import find_gpu
-
     tokens, expected = bundle.manifest.check_tokens, bundle.manifest.check_values
     if not tokens:
         note(f"note: {bundle.folder} has no results to check the GPU against; compiling it again adds them")
         return
-    _, gpu = find_gpu(device)
-    passed = note_path(bundle.fingerprints, expected, installed_version(), gpu["name"], gpu["path"])
+    gpu, passed = _gpu_and_note(bundle, device)
     if passed.exists():
         return
     options = bundle.options
@@ -47,11 +44,38 @@ def check_first_use(bundle: Bundle, session: _core.Session, device: Device) -> N
     for function, result in _results(bundle, session, tokens):
         error = math.dist(_sample(result), expected) / (math.hypot(*expected) or 1)
         if not error <= (_FLOAT_TOLERANCE if is_exact else _ROUNDED_TOLERANCE):
-            raise PacklaneError(
-                f"{gpu['name']} computes other results than the CPU for this model: {function} has a "
-                f"relative error of {error:.2g}; run it on the CPU, or find the op with `packlane verify`"
-            )
-    write_note(passed, gpu["name"])
+            raise _disagreement(gpu, function, error)
+    write_note(passed, gpu)
+
+
+def check_program_on_first_use(
+    bundle: Bundle, load: Callable[[], _core.PythonModule], device: Device
+) -> None:
+    """A program's bundle has its graphs, so the CPU computes the expected results now."""
+    gpu, passed = _gpu_and_note(bundle, device)
+    if passed.exists():
+        return
+    for comparison in _core.StoredProgram(bundle.folder).compare_results(load()):
+        if comparison.diverges:
+            raise _disagreement(gpu, comparison.op, comparison.error)
+    write_note(passed, gpu)
+
+
+def _gpu_and_note(bundle: Bundle, device: Device) -> tuple[str, Path]:
+    """The GPU's name, and the note that says that this bundle has passed on it."""
+    from .._bundle.iree_compiler import installed_version
+    from .iree_devices import find_gpu
+
+    _, gpu = find_gpu(device)
+    facts = bundle.fingerprints, bundle.manifest.check_values, installed_version(), gpu["name"], gpu["path"]
+    return gpu["name"], note_path(*facts)
+
+
+def _disagreement(gpu: str, result: str, error: float) -> PacklaneError:
+    return PacklaneError(
+        f"{gpu} computes other results than the CPU for this model: {result} has a "
+        f"relative error of {error:.2g}; run it on the CPU, or find the op with `packlane verify`"
+    )
 
 
 def _results(bundle: Bundle, session: _core.Session, tokens: list[int]) -> Iterator[tuple[str, list[float]]]:

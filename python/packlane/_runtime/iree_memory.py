@@ -10,6 +10,7 @@ from .devices import Device
 from .iree_devices import open_cpu, open_gpu
 
 ELEMENTS = {
+    "i1": (np.bool_, iree.HalElementType.BOOL_8),
     "i8": (np.int8, iree.HalElementType.INT_8),
     "i32": (np.int32, iree.HalElementType.INT_32),
     "f16": (np.float16, iree.HalElementType.FLOAT_16),

@@ -27,28 +27,48 @@ def load_parts(
     bundle: Bundle, threads: int | None, device: str | None, chat_template: str | None = None
 ) -> tuple[LoadedModule, Future[Tokenizer]]:
     """A bundle without a usable tokenizer still takes ids, so that error waits in the future."""
-    chosen = _device_of(bundle, device)
-    if chosen.kind in GPU_KINDS:
-        _check_gpu(bundle, chosen)
-    else:
-        _check_memory(bundle)
+    if bundle.task == "program":
+        bundle.require_task("generate")
+    chosen = _checked_device(bundle, device)
     # Both take long to load. The tokenizer's temporaries are gone before the KV cache is made.
     with ThreadPoolExecutor(1) as loader:
         tokenizer = loader.submit(bundle.load_tokenizer, chat_template)
         if bundle.runtime == "xla":
-            from .._xla.runtime import XlaRuntime
-
-            return XlaRuntime(bundle.folder / MLIR, bundle.folder / ARCHIVE, threads), tokenizer
-        from .iree_module import Runtime
+            return _load_module(bundle, threads, chosen), tokenizer
+        from . import iree_module  # noqa: F401
     _core.release_free_memory()
-    manifest = bundle.manifest
-    module, archive = runnable_module(bundle), bundle.folder / ARCHIVE
-    runtime = Runtime(module, archive, manifest.entry_points(), manifest.tensors(), threads, chosen)
+    module = _load_module(bundle, threads, chosen)
     if chosen.kind != "cpu":
         from .gpu_check import check_first_use
 
-        check_first_use(bundle, open_session(bundle, runtime), chosen)
-    return runtime, tokenizer
+        check_first_use(bundle, open_session(bundle, module), chosen)
+    return module, tokenizer
+
+
+def load_program_module(
+    bundle: Bundle, threads: int | None, device: str | None, *, checks_gpu: bool = True
+) -> LoadedModule:
+    chosen = _checked_device(bundle, device)
+    if chosen.kind in GPU_KINDS and checks_gpu:
+        from .gpu_check import check_program_on_first_use
+
+        # The check changes the states, so it has a module of its own.
+        check_program_on_first_use(
+            bundle, lambda: _core.PythonModule(_load_module(bundle, threads, chosen)), chosen
+        )
+    return _load_module(bundle, threads, chosen)
+
+
+def _load_module(bundle: Bundle, threads: int | None, device: Device) -> LoadedModule:
+    if bundle.runtime == "xla":
+        from .._xla.runtime import XlaRuntime
+
+        return XlaRuntime(bundle.folder / MLIR, bundle.folder / ARCHIVE, threads)
+    from .iree_module import Runtime
+
+    manifest = bundle.manifest
+    module, archive = runnable_module(bundle), bundle.folder / ARCHIVE
+    return Runtime(module, archive, manifest.entry_points(), manifest.tensors(), threads, device)
 
 
 def open_session(bundle: Bundle, module: LoadedModule) -> _core.Session:
@@ -69,11 +89,16 @@ def require_finite(values: "NDArray[np.float32]", name: str) -> None:
         raise PacklaneError(f"{name} holds NaN or infinite values; the model's weights may be damaged")
 
 
-def _device_of(bundle: Bundle, name: str | None) -> Device:
+def _checked_device(bundle: Bundle, name: str | None) -> Device:
     try:
-        return device_for(bundle.manifest.target, name)
+        device = device_for(bundle.manifest.target, name)
     except PacklaneError as error:
         raise PacklaneError(f"{bundle.folder}: {error}") from error
+    if device.kind in GPU_KINDS:
+        _check_gpu(bundle, device)
+    else:
+        _check_memory(bundle)
+    return device
 
 
 def _check_gpu(bundle: Bundle, device: Device) -> None:
@@ -87,6 +112,8 @@ def _check_gpu(bundle: Bundle, device: Device) -> None:
 def _check_memory(bundle: Bundle) -> None:
     cache, slots = sum(state.bytes for state in bundle.manifest.states), bundle.manifest.slots
     memory = memory_bytes()
+    if cache > memory and bundle.task == "program":
+        raise PacklaneError(f"{bundle.folder}: its states need {cache / 1e9:.1f} GB of {memory / 1e9:.1f} GB")
     if cache > memory:
         each = f" in each of {slots} slots" if slots > 1 else ""
         raise PacklaneError(

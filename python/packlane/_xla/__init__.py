@@ -10,4 +10,6 @@ class MissingJaxError(PacklaneError, ImportError):
 try:
     import jax  # noqa: F401
 except ImportError as error:
-    raise MissingJaxError(f"running on XLA needs JAX: pip install 'packlane[jax]' ({error})") from error
+    raise MissingJaxError(
+        f"XLA and portable artifacts need JAX: pip install 'packlane[jax]' ({error})"
+    ) from error

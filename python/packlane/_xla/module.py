@@ -8,14 +8,23 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.extend.core import Primitive
-from jax.extend.mlir import ir, passmanager
+from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func, sdy
 from jax.interpreters import mlir
 
 from .._errors import PacklaneError
 from .._system.fields import read_text
+from .artifacts import entry_points, keep_as_main, without_quantized_types
 
-_DTYPES = {"i8": jnp.int8, "i32": jnp.int32, "f16": jnp.float16, "bf16": jnp.bfloat16, "f32": jnp.float32}
+_DTYPES = {
+    "i1": jnp.bool_,
+    "i4": jnp.int4,
+    "i8": jnp.int8,
+    "i32": jnp.int32,
+    "f16": jnp.float16,
+    "bf16": jnp.bfloat16,
+    "f32": jnp.float32,
+}
 
 
 @dataclass(frozen=True)
@@ -47,7 +56,7 @@ class Function:
 
 class Module:
     def __init__(self, path: Path) -> None:
-        text = read_text(path)
+        text = without_quantized_types(read_text(path))
         self.shards = 1
         self.functions: dict[str, Function] = {}
         try:
@@ -58,14 +67,11 @@ class Module:
         for op in module.body.operations:
             if isinstance(op, sdy.MeshOp):
                 self.shards = sdy.MeshAxisAttr(sdy.MeshAttr(op.mesh).axes[0]).size
-            elif _is_entry_point(op):
-                arguments = list(map(_argument, op.type.inputs, op.arg_attrs))
-                results = [jax.core.ShapedArray(*_shape_and_dtype(result)) for result in op.type.results]
-                self.functions[op.name.value] = Function(op.name.value, arguments, results, text)
-
-
-def _is_entry_point(op: Any) -> bool:
-    return isinstance(op, func.FuncOp) and op.sym_visibility is None
+        for op in entry_points(module):
+            attributes = op.arg_attrs if "arg_attrs" in op.attributes else [[]] * len(op.type.inputs)
+            arguments = list(map(_argument, op.type.inputs, attributes))
+            results = [jax.core.ShapedArray(*_shape_and_dtype(result)) for result in op.type.results]
+            self.functions[op.name.value] = Function(op.name.value, arguments, results, text)
 
 
 def _shape_and_dtype(tensor: Any) -> tuple[tuple[int, ...], Any]:
@@ -98,13 +104,7 @@ def _lower_call(context: Any, *values: Any, function: Function) -> Any:
     """Copies the function into the module that JAX is writing, and calls it."""
     outer = context.module_context
     inner = ir.Module.parse(function.module_text, outer.context)
-    for op in filter(_is_entry_point, list(inner.body.operations)):
-        if op.name.value == function.name:
-            ir.SymbolTable.set_symbol_name(op, "main")
-            result_types = op.type.results
-        else:
-            op.erase()
-    passmanager.PassManager.parse("builtin.module(symbol-dce)", outer.context).run(inner.operation)
+    result_types = keep_as_main(inner, function.name).type.results
     name = mlir.merge_mlir_modules(outer.module, function.name, inner, outer.symbol_table)
     return func.CallOp(result_types, ir.FlatSymbolRefAttr.get(name), list(values)).results
 

@@ -49,6 +49,9 @@ class Program:
 
     def _placed(self, stored: np.ndarray, weight: Argument) -> jax.Array:
         """A process reads only the parts that its own devices hold."""
+        if weight.dtype == jnp.int4:
+            # NumPy gives each 4-bit integer a byte, and XLA packs them again.
+            stored = np.stack([stored & 15, stored >> 4], axis=-1)
         values = stored.view(weight.dtype).reshape(weight.shape)
         return jax.make_array_from_callback(weight.shape, self._sharding(weight.is_split), values.__getitem__)
 

@@ -1,21 +1,16 @@
 #include "backends/cpu/dispatch.h"
 
+#include "backends/cpu/objects.h"
 #include "base/text.h"
 #include "hlo/module_writer.h"
-#include "kernels/abi/objects.h"
 
 namespace packlane::cpu {
 namespace {
 
 /// Adds the named object of the module's instruction set to the module, and gives its path there.
 std::string link_kernel_object(ConversionContext& context, const std::string& name) {
-  const std::string& instruction_set = context.module().instruction_set();
-  const std::optional<kernels::Object> object = kernels::find_object(instruction_set, name);
-  if (!object) {
-    fail("this build of Packlane has no ", name, " kernels for ", in_quotes(instruction_set));
-  }
   std::string path = text("kernels/", name, ".o");
-  context.module().link_object(path, object->bytes);
+  context.module().link_object(path, kernel_object(context.module().instruction_set(), name));
   return path;
 }
 
@@ -160,7 +155,8 @@ std::string Dispatch::executable(const std::string& name, int64_t groups_per_wor
   }
   return text("  stream.executable private @", name,
               " attributes {hal.executable.objects = #hal.executable.objects<{\n",
-              R"(      #hal.executable.target<"llvm-cpu", ")", kernels::kExecutableFormat,
+              R"(      #hal.executable.target<"llvm-cpu", "embedded-elf-)",
+              context_.module().instruction_set().starts_with("neon") ? "arm_64" : "x86_64",
               R"("> = [)", join(objects), "]}>} {\n", "    stream.executable.export public @", name,
               " workgroups(%workers: index) -> (index, index, index) {\n",
               "      %one = arith.constant 1 : index\n", "      %each = arith.constant ",

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/cpu/objects.h"
 #include "kernels/abi/amx.h"
-#include "kernels/abi/objects.h"
 #include "tensor/named_operands.h"
 #include "tensor/storage.h"
 #include "tensor/turbo_quant.h"
@@ -24,9 +24,7 @@ std::optional<std::string> kernel_object_for(const TensorSpec& matrix) {
     return std::nullopt;
   }
   const std::string name = lowercase(format->name);
-  const bool is_built =
-      std::ranges::count(kernels::embedded_objects(), name, &kernels::Object::name) > 0;
-  return is_built ? std::optional(name) : std::nullopt;
+  return is_kernel_object(name) ? std::optional(name) : std::nullopt;
 }
 
 FormatKernels::FormatKernels(const TensorSpec& matrix, bool on_amx)

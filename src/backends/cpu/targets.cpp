@@ -13,9 +13,9 @@
 #include "backends/cpu/backend.h"
 #include "backends/cpu/formats.h"
 #include "backends/cpu/host.h"
+#include "backends/cpu/objects.h"
 #include "backends/portable.h"
 #include "base/text.h"
-#include "kernels/abi/objects.h"
 
 namespace packlane {
 namespace {
@@ -48,7 +48,7 @@ constexpr auto kCpus = std::to_array<Cpu>({
     {"x86-64-v3-vnni", kX86Triple, "x86-64-v3", "avx_vnni", true},
     {"x86-64-v4-vnni", kX86Triple, "x86-64-v4", "avx512_vnni", true},
     {"x86-64-v4-amx", kX86Triple, "x86-64-v4", "avx512_vnni", true, "", "", true},
-    {"aarch64", kArmTriple, "generic"},
+    {"aarch64", kArmTriple, "generic", "neon"},
     {"aarch64-dotprod", kArmTriple, "generic", "neon_dotprod", true, "+dotprod"},
     {"aarch64-i8mm", kArmTriple, "generic", "neon_i8mm", true, "+dotprod,+i8mm"},
     {.target = "riscv64",
@@ -101,7 +101,7 @@ std::vector<std::pair<std::string_view, bool>> host_levels() {
 }
 
 bool has_kernels(const Cpu& cpu) {
-  return kernels::has_objects(cpu.instruction_set);
+  return has_kernel_objects(cpu.instruction_set);
 }
 
 Target cpu_target(const Cpu& cpu) {

@@ -62,8 +62,11 @@ void decode_packed_stretch(const uint8_t* bytes, size_t rows, size_t columns, si
       for (size_t j = 0; j < kGroupVectors; ++j) {
         const size_t part = j * Group::kParts / kGroupVectors;
         const WideFloats scale = with_usual_nans(group.scale[part]);
-        const WideFloats offset = Group::kHasOffset ? with_usual_nans(group.offset[part])
-                                                    : scale * static_cast<float>(-Group::kZero);
+        WideFloats offset = scale * static_cast<float>(-Group::kZero);
+        if constexpr (Group::kHasOffset) {
+          offset =
+              with_usual_nans(Group::kZero == 0 ? group.offset[part] : group.offset[part] + offset);
+        }
         const auto value = [&](size_t byte) {
           return multiply_add(to_floats(unsigned_byte(group.codes[j], byte)), scale, offset);
         };

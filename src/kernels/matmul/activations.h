@@ -10,10 +10,14 @@ namespace packlane::kernels {
 struct GroupFactors {
   float scale;
   /// For each part of the weights' groups. If they have an offset, the bits of the f32 sum of the
-  /// rounded activations. Otherwise the sum of the codes, times minus the zero point.
+  /// rounded activations. Otherwise the sum of the codes, times minus the zero point. A group with
+  /// both has the second and then the first.
   int32_t terms[2];
   int32_t padding;
 };
+
+template <class Group>
+inline constexpr size_t kFirstOffsetTerm = Group::kZero != 0 ? 1 : 0;
 
 struct ByteActivations {
   int8_t codes[kGroupSize];
@@ -62,9 +66,11 @@ void quantize_row(const InputRow& row, size_t columns, Activations* out, size_t 
     PACKLANE_UNROLL
     for (size_t part = 0; part < Group::kParts; ++part) {
       const int32_t sum = Group::kParts == 1 ? sums[0] + sums[1] : sums[part];
-      out->factors.terms[part] = Group::kHasOffset
-                                     ? bits_as<int32_t>(static_cast<float>(sum) * scale)
-                                     : -Group::kZero * sum;
+      out->factors.terms[part] = -Group::kZero * sum;
+      if constexpr (Group::kHasOffset) {
+        out->factors.terms[kFirstOffsetTerm<Group> + part] =
+            bits_as<int32_t>(static_cast<float>(sum) * scale);
+      }
     }
   }
 }

@@ -39,7 +39,8 @@ PACKLANE_INLINE void add_group(const Weights& weights, const typename Form::Acti
     for (size_t i = 0; i < kTokens * kVectors; ++i) {
       const GroupFactors& factors = x[i / kVectors].factors;
       if constexpr (Group::kHasOffset) {
-        const auto sum = splat<Totals>(bits_as<float>(factors.terms[part]));
+        const auto sum =
+            splat<Totals>(bits_as<float>(factors.terms[kFirstOffsetTerm<Group> + part]));
         totals[i] = multiply_add(weights.offset(i % kVectors, part), sum, totals[i]);
       }
       const Totals scale = weights.scale(i % kVectors, part) * factors.scale;

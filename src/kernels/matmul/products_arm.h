@@ -5,7 +5,7 @@
 
 namespace packlane::kernels {
 
-/// Both instructions take signed bytes. Codes that are too large for that must be centred.
+/// All the instructions take signed bytes. Codes that are too large for that must be centred.
 template <class Group, bool kCentre>
 struct SignedSteps : ByteSteps {
   static constexpr bool kCentred = kCentre || Group::kLargest > INT8_MAX;
@@ -27,6 +27,8 @@ struct SignedSteps : ByteSteps {
     return load<int8x16_t>(activations_for(x, step / 4 * 4));
   }
 };
+
+#ifdef __ARM_FEATURE_DOTPROD
 
 /// `sdot` adds to each lane the products of its four bytes with one lane of the activations.
 template <class Group, bool kCentre>
@@ -62,6 +64,53 @@ struct DotForm : SignedSteps<Group, kCentre> {
     }
   }
 };
+
+#else
+
+/// Without `sdot`, products are summed in 16 bits for as many steps as cannot overflow. A lane is
+/// one byte of one row, and the four of a row are added last.
+template <class Group, bool kCentre>
+struct DotForm : SignedSteps<Group, kCentre> {
+  template <size_t kSteps, size_t kTokens, size_t kVectors, class Weights>
+  PACKLANE_INLINE static void add_dots(const Weights& weights, const ByteActivations* x,
+                                       size_t first_step, Ints (&dots)[kTokens * kVectors]) {
+    constexpr size_t kRun = safe_run(kSteps);
+    PACKLANE_UNROLL
+    for (size_t i = 0; i < kTokens * kVectors; ++i) {
+      int32x4_t wide[4] = {};
+      PACKLANE_UNROLL
+      for (size_t first = first_step; first < first_step + kSteps; first += kRun) {
+        int16x8_t narrow[4] = {};
+        PACKLANE_UNROLL
+        for (size_t step = first; step < first + kRun; ++step) {
+          const auto rows = bits_as<SignedBytes>(weights.codes(i % kVectors, step));
+          const int8x16_t codes = vreinterpretq_s8_s32(
+              vdupq_n_s32(load<int32_t>(DotForm::activations_for(x[i / kVectors], step))));
+          narrow[0] = vmlal_s8(narrow[0], vget_low_s8(rows.low), vget_low_s8(codes));
+          narrow[1] = vmlal_high_s8(narrow[1], rows.low, codes);
+          narrow[2] = vmlal_s8(narrow[2], vget_low_s8(rows.high), vget_low_s8(codes));
+          narrow[3] = vmlal_high_s8(narrow[3], rows.high, codes);
+        }
+        PACKLANE_UNROLL
+        for (size_t pair = 0; pair < 4; ++pair) {
+          wide[pair] = vpadalq_s16(wide[pair], narrow[pair]);
+        }
+      }
+      dots[i] += Ints(vpaddq_s32(wide[0], wide[1]), vpaddq_s32(wide[2], wide[3]));
+    }
+  }
+
+ private:
+  static constexpr size_t safe_run(size_t steps) {
+    constexpr size_t kLargestSize = Group::kLargest > INT8_MAX ? 128 : Group::kLargest;
+    while (steps * kLargestSize * 127 > INT16_MAX) {
+      steps /= 2;
+    }
+    return steps;
+  }
+};
+
+#endif
 
 template <class Group>
 using MatvecForm = DotForm<Group, false>;

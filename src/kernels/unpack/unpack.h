@@ -80,10 +80,11 @@ struct CodeGroup {
   Floats offset[kParts];
 };
 
-/// The same with value = scale * code + offset.
-template <int kLargestCode, size_t kPartCount = 1>
-struct OffsetGroup : CodeGroup<kLargestCode, 0, kPartCount> {
+/// The same with an offset added to each value. With a zero point too, it has only one part.
+template <int kLargestCode, size_t kPartCount = 1, int kZeroPoint = 0>
+struct OffsetGroup : CodeGroup<kLargestCode, kZeroPoint, kPartCount> {
   static constexpr bool kHasOffset = true;
+  static_assert(kZeroPoint == 0 || kPartCount == 1);
 };
 
 /// Whether a format's groups are faster in a loop than unrolled. Unrolled, GCC keeps the words that

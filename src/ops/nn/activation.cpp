@@ -40,7 +40,9 @@ struct ActivationEntry {
 const std::array<ActivationEntry, 8> kActivations = {{
     {"silu", activation_op("silu", [](const Tensor& x) { return x * sigmoid(x); })},
     {"gelu", activation_op("gelu_tanh", [](const Tensor& x) { return approximate_gelu(x); })},
-    {"gelu_erf", activation_op("gelu_erf", [](const Tensor& x) { return gelu(x); })},
+    {"gelu_erf",
+     activation_op("gelu_erf",
+                   [](const Tensor& x) { return x * 0.5 * (1 + erf(x / std::numbers::sqrt2)); })},
     {"relu", activation_op("relu", [](const Tensor& x) { return relu(x); })},
     {"relu_squared", activation_op("relu_squared", [](const Tensor& x) { return relu(x) * x; })},
     {"sigmoid", activation_op("sigmoid", [](const Tensor& x) { return sigmoid(x); })},

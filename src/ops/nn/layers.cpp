@@ -1,7 +1,5 @@
 #include "packlane/tensor/layers.h"
 
-#include <numbers>
-
 #include "base/text.h"
 #include "ops/nn/activation.h"
 #include "tensor/arrays.h"
@@ -71,7 +69,7 @@ Tensor silu(const Tensor& x) {
 }
 
 Tensor gelu(const Tensor& x) {
-  return x * 0.5 * (1 + erf(x / std::numbers::sqrt2));
+  return activate(Activation::kGeluErf, x);
 }
 
 Tensor gelu_tanh(const Tensor& x) {

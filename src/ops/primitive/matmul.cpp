@@ -77,8 +77,6 @@ Tensors evaluate_matmul(const Tensors& operands, const Attributes& attributes,
   return {dense_tensor(results[0], std::move(out))};
 }
 
-const Op kDotOp = {.name = "dot", .infer = infer_matmul, .evaluate = evaluate_matmul};
-
 Tensors decompose_matmul(const Tensors& operands, const Attributes& attributes) {
   const Tensor& b = operands[1];
   if (has_packed_product(b.spec())) {
@@ -102,6 +100,8 @@ Tensor decoded_rows(const TensorData& weight, int64_t first, int64_t count) {
 }
 
 }  // namespace
+
+const Op kDotOp = {.name = "dot", .infer = infer_matmul, .evaluate = evaluate_matmul};
 
 const Op kMatmulOp = {
     .name = "matmul",

@@ -93,15 +93,6 @@ Tensors evaluate_take(const Tensors& operands, const Attributes& /*attributes*/,
   return {dense_tensor(results[0], std::move(out))};
 }
 
-/// A gather that only copies.
-const Op kTakeOp = {
-    .name = "take",
-    .infer = [](const TensorSpecs& operands, const Attributes& attributes) -> TensorSpecs {
-      return {{infer_gather(operands, attributes)[0].shape, operands[0].dtype}};
-    },
-    .evaluate = evaluate_take,
-};
-
 Tensors decompose_gather(const Tensors& operands, const Attributes& attributes) {
   const Tensor& table = operands[0];
   const TensorSpec result = infer_gather(specs_of(operands), attributes)[0];
@@ -162,6 +153,14 @@ const Op kDynamicUpdateOp = {
 };
 
 }  // namespace
+
+const Op kTakeOp = {
+    .name = "take",
+    .infer = [](const TensorSpecs& operands, const Attributes& attributes) -> TensorSpecs {
+      return {{infer_gather(operands, attributes)[0].shape, operands[0].dtype}};
+    },
+    .evaluate = evaluate_take,
+};
 
 const Op kGatherOp = {
     .name = "gather",

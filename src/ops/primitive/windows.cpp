@@ -1,21 +1,14 @@
 // Convolution and pooling, over [batch, channels, height, width].
+#include "ops/primitive/windows.h"
+
 #include <algorithm>
 #include <limits>
 
 #include "base/text.h"
-#include "packlane/tensor/layers.h"
 #include "tensor/arrays.h"
 
 namespace packlane {
 namespace {
-
-Attributes window_attributes(const Window& window, std::array<int64_t, 2> size) {
-  const auto list = [](std::array<int64_t, 2> pair) { return Shape(pair.begin(), pair.end()); };
-  return {{"size", list(size)},
-          {"stride", list(window.stride)},
-          {"padding", list(window.padding)},
-          {"dilation", list(window.dilation)}};
-}
 
 TensorSpec windowed(const TensorSpec& x, const Attributes& attributes) {
   require_dtype(x, {DType::kF32});
@@ -55,29 +48,6 @@ Tensor window_taps(const Tensor& x, const Attributes& attributes, const Shape& o
                  {x.size(0), x.size(1), size[0] * size[1], -1});
 }
 
-const Op kConvolutionOp = {
-    .name = "convolution",
-    .infer = [](const TensorSpecs& operands, const Attributes& attributes) -> TensorSpecs {
-      TensorSpec result = windowed(operands[0], attributes);
-      const Shape& weight = operands[1].shape;
-      const int64_t groups = attributes.integer("groups");
-      if (groups < 1 || weight[0] % groups != 0 || weight[1] * groups != result.shape[1]) {
-        fail("a weight ", weight, " in ", groups, " groups does not fit ", operands[0].shape);
-      }
-      result.shape[1] = weight[0];
-      return {result};
-    },
-    .evaluate =
-        [](const Tensors& operands, const Attributes& attributes, const TensorSpecs& results) {
-          const int64_t groups = attributes.integer("groups");
-          const Shape& output = results[0].shape;
-          const Tensor taps = window_taps(operands[0], attributes, output, 0);
-          const Tensor products = matmul(reshape(operands[1], {groups, output[1] / groups, -1}),
-                                         reshape(taps, {output[0], groups, -1, taps.size(3)}));
-          return Tensors{reshape(products, output)};
-        },
-};
-
 /// "kind" is "add" or "maximum".
 const Op kPoolOp = {
     .name = "pool",
@@ -102,6 +72,37 @@ Tensor pool(const std::string& kind, const Tensor& x, std::array<int64_t, 2> siz
 }
 
 }  // namespace
+
+Attributes window_attributes(const Window& window, std::array<int64_t, 2> size) {
+  const auto list = [](std::array<int64_t, 2> pair) { return Shape(pair.begin(), pair.end()); };
+  return {{"size", list(size)},
+          {"stride", list(window.stride)},
+          {"padding", list(window.padding)},
+          {"dilation", list(window.dilation)}};
+}
+
+const Op kConvolutionOp = {
+    .name = "convolution",
+    .infer = [](const TensorSpecs& operands, const Attributes& attributes) -> TensorSpecs {
+      TensorSpec result = windowed(operands[0], attributes);
+      const Shape& weight = operands[1].shape;
+      const int64_t groups = attributes.integer("groups");
+      if (groups < 1 || weight[0] % groups != 0 || weight[1] * groups != result.shape[1]) {
+        fail("a weight ", weight, " in ", groups, " groups does not fit ", operands[0].shape);
+      }
+      result.shape[1] = weight[0];
+      return {result};
+    },
+    .evaluate =
+        [](const Tensors& operands, const Attributes& attributes, const TensorSpecs& results) {
+          const int64_t groups = attributes.integer("groups");
+          const Shape& output = results[0].shape;
+          const Tensor taps = window_taps(operands[0], attributes, output, 0);
+          const Tensor products = matmul(reshape(operands[1], {groups, output[1] / groups, -1}),
+                                         reshape(taps, {output[0], groups, -1, taps.size(3)}));
+          return Tensors{reshape(products, output)};
+        },
+};
 
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Window& window, int64_t groups) {
   if (weight.rank() != 4) {

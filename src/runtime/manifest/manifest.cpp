@@ -122,6 +122,9 @@ void check_consistency(const Manifest& manifest) {
       }
     }
   }
+  if (manifest.architecture == kProgramArchitecture) {
+    return;
+  }
   if (const EntryPoint* embed = manifest.find_entry_point("embed")) {
     require_signature(*embed, embed->inputs, "ii");
     require_signature(*embed, embed->outputs, "ff");

@@ -9,7 +9,6 @@ namespace packlane {
 namespace {
 
 constexpr int64_t kLargestManifestBytes = 64'000'000;
-constexpr size_t kLargestRank = 4;
 constexpr int64_t kLargestArgument = int64_t{1} << 31;
 constexpr int64_t kLargestTensor = int64_t{1} << 48;
 constexpr int64_t kMostSlots = 4096;
@@ -21,7 +20,7 @@ Shape shape_in(const JsonField& field, int64_t largest) {
     shape.push_back(size.integer(1, largest));
     room /= shape.back();
   }
-  if (shape.size() > kLargestRank || room == 0) {
+  if (std::ssize(shape) > kLargestRank || room == 0) {
     field.refuse("must have at most ", kLargestRank, " axes and 1 to ", largest, " elements");
   }
   return shape;
@@ -32,6 +31,9 @@ TensorSpecs signature_in(const JsonField& field) {
   for (const JsonField& value : field.items()) {
     specs.push_back({shape_in(value["shape"], kLargestArgument),
                      dtype_attribute({{"dtype", value["dtype"].word()}})});
+    if (value["name"].exists()) {
+      specs.back() = specs.back().with_identity(value["name"].word());
+    }
   }
   return specs;
 }

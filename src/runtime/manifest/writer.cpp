@@ -16,10 +16,13 @@ Json table_of(const Entries& entries) {
   return table;
 }
 
-Json signature_of(const TensorSpecs& specs) {
+Json signature_of(const TensorSpecs& specs, bool with_names = false) {
   Json values = Json::array();
   for (const TensorSpec& spec : specs) {
     values.push_back({{"shape", spec.shape}, {"dtype", name_of(spec.dtype)}});
+    if (const auto name = spec.identity(); name && with_names) {
+      values.back()["name"] = *name;
+    }
   }
   return values;
 }
@@ -49,8 +52,9 @@ Json json_of(const Manifest& manifest) {
     root["files"][name] = part.bytes;
     root["fingerprints"][name] = part.fingerprint;
   }
+  const bool is_program = manifest.architecture == kProgramArchitecture;
   for (const EntryPoint& entry : manifest.entry_points) {
-    root["entry_points"][entry.name] = {{"inputs", signature_of(entry.inputs)},
+    root["entry_points"][entry.name] = {{"inputs", signature_of(entry.inputs, is_program)},
                                         {"weight_arguments", entry.weight_arguments},
                                         {"state_arguments", entry.state_arguments},
                                         {"outputs", signature_of(entry.outputs)}};
