@@ -263,6 +263,13 @@ def rms_norm(x: TensorLike, weight: TensorLike, epsilon: float) -> Tensor: ...
 def layer_norm(x: TensorLike, weight: TensorLike, bias: TensorLike, epsilon: float) -> Tensor: ...
 
 
+@_op
+def dot_product_attention(
+    queries: TensorLike, keys: TensorLike, values: TensorLike, scale: float, bias: TensorLike | None = None
+) -> Tensor:
+    """The first three are [batch, heads, rows, size]. The bias, such as a mask, is added to the scores."""
+
+
 def conv1d(
     x: TensorLike,
     weight: TensorLike | Filters,

@@ -172,6 +172,8 @@ void bind_layers(nb::module_& ops) {
   ops.def("log_softmax", log_softmax);
   ops.def("rms_norm", rms_norm);
   ops.def("layer_norm", layer_norm);
+  ops.def("dot_product_attention", dot_product_attention, nb::arg(), nb::arg(), nb::arg(),
+          nb::arg(), nb::arg().none());
   ops.def("linear", linear, nb::arg(), nb::arg(), nb::arg().none());
   ops.def("conv", [](const Tensor& x, const Tensor& weight, Pair stride, Pair padding,
                      Pair dilation, int64_t groups) {

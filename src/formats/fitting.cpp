@@ -53,7 +53,7 @@ class BlockFitter {
       values_[i] = values[i] / unit_;
       squares += values_[i] * values_[i];
     }
-    const float floor = 2 * squares / static_cast<float>(values.size());
+    const float floor = model_.weight_floor * squares / static_cast<float>(values.size());
     const float most = importance.empty() ? 0 : std::ranges::max(importance);
     for (size_t i = 0; i < values.size(); ++i) {
       const float share = most > 0 ? importance[i] / most + 1e-7F : 1;
@@ -160,7 +160,8 @@ class BlockFitter {
       const Group& group = groups_[i];
       result_.multipliers.push_back(group.multiplier - model_.multipliers.lowest);
       result_.offset_multipliers.push_back(group.offset_multiplier - model_.multipliers.lowest);
-      levels_.append_codes(part_of(values_, i), line_for(group.multiplier, group.offset_multiplier), result_.codes);
+      levels_.append_codes(part_of(values_, i), line_for(group.multiplier, group.offset_multiplier),
+                           result_.codes);
     }
     return result_;
   }
@@ -204,8 +205,9 @@ Format with_encoder(Format format, const BlockModel& model,
   const size_t size = format.encoding.block_elements();
   const size_t block_bytes = format.encoding.block_bytes();
   format.fallback = fallback;
-  format.fit = [=, levels = Levels(model)](std::span<const float> row, std::span<const float> importance,
-                   std::span<std::byte> bytes) {
+  format.fit = [=, levels = Levels(model)](std::span<const float> row,
+                                           std::span<const float> importance,
+                                           std::span<std::byte> bytes) {
     BlockFitter fitter(model, levels, size);
     for (size_t i = 0; i < row.size() / size; ++i) {
       pack(fitter.fit(row.subspan(i * size, size),

@@ -28,6 +28,8 @@ struct BlockModel {
   bool has_offset = false;
   /// Otherwise the scale and the offset are f16.
   bool has_power_of_two_scale = false;
+  /// The error of a value x weighs sqrt(x * x + this * the mean square of its block).
+  float weight_floor = 2;
 };
 
 struct FittedBlock {

@@ -26,9 +26,14 @@ Format q2_k() {
         const Tensor codes = split_bits(blocks.bytes(16, 64), 2, 4, 32);
         return spread(scales, 256) * as_floats(codes) - spread(minima, 256);
       });
-  return with_encoder(
-      format, {.levels = {0, 3}, .group_size = 16, .multipliers = {0, 15}, .has_offset = true},
-      pack_q2_k, "Q4_0");
+  // With only four levels, the usual floor would clip the largest values too far.
+  return with_encoder(format,
+                      {.levels = {0, 3},
+                       .group_size = 16,
+                       .multipliers = {0, 15},
+                       .has_offset = true,
+                       .weight_floor = 0.1F},
+                      pack_q2_k, "Q4_0");
 }
 
 }  // namespace packlane::formats

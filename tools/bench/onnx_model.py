@@ -26,7 +26,7 @@ Inputs = dict[str, NDArray[np.int64]]
 
 
 def inputs_of(tokens: int) -> Inputs:
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
     ids = [one for one in tokenizer.encode(_SENTENCE * tokens).ids if one]
     row = np.array([np.resize(ids[:-1], tokens - 1).tolist() + ids[-1:]], np.int64)
     return {"input_ids": row, "attention_mask": np.ones_like(row), "token_type_ids": np.zeros_like(row)}

@@ -25,6 +25,12 @@ Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, dou
 /// x [..., in] with a weight [out, in].
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias = {});
 
+/// softmax(queries * transpose(keys) * scale + bias) * values, for each head. The first three are
+/// [batch, heads, rows, size]. The bias, such as a mask, broadcasts to [batch, heads, queries,
+/// keys].
+Tensor dot_product_attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
+                             double scale, const std::optional<Tensor>& bias = {});
+
 /// Each pair is {height, width}. Padding is added on both sides.
 struct Window {
   std::array<int64_t, 2> stride = {1, 1};

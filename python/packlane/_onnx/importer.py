@@ -36,7 +36,7 @@ class Importer:
         self._opsets = opsets_of(model)
         self._weights = Weights()
         self._values: dict[str, Value] = {}
-        self._patterns = Patterns(self._values, self._weights)
+        self._patterns = Patterns(self._values, self._weights, self._opsets.get("", 0))
         self._checker = onnx.checker.C.CheckerContext()
         self._checker.ir_version = min(max(model.ir_version, 3), onnx.IR_VERSION)
         self._checker.opset_imports = {

@@ -8,6 +8,7 @@
 #define PACKLANE_CPU_EMITTERS(X) \
   X(attention)                   \
   X(copy_slot)                   \
+  X(dense_attention)             \
   X(experts)                     \
   X(gather)                      \
   X(linear)                      \

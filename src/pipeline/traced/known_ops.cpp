@@ -4,6 +4,7 @@
 #include <map>
 
 #include "graph/retrace.h"
+#include "ops/nn/dense_attention.h"
 #include "ops/nn/filters.h"
 #include "ops/nn/fused_linear.h"
 #include "ops/nn/head_linear.h"
@@ -55,9 +56,9 @@ const Op* find_program_op(std::string_view name) {
         ops.emplace(entry.op->name, entry.op);
       }
     }
-    for (const Op* op : {&kDecodeOp, &kLinearOp, &kGatedLinearOp, &kHeadLinearOp, &kFilterProductOp,
-                         &kDequantizeOp, &kQuantizedMatmulOp, &kQuantizedGatherOp,
-                         &kQuantizedConvolutionOp, &kUniformDequantizeOp}) {
+    for (const Op* op : {&kDecodeOp, &kDenseAttentionOp, &kLinearOp, &kGatedLinearOp,
+                         &kHeadLinearOp, &kFilterProductOp, &kDequantizeOp, &kQuantizedMatmulOp,
+                         &kQuantizedGatherOp, &kQuantizedConvolutionOp, &kUniformDequantizeOp}) {
       ops.emplace(op->name, op);
     }
     return ops;
