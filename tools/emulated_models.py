@@ -1,6 +1,7 @@
-"""Exports and runs tiny models on emulated Arm CPUs: `python -m tools.emulated_models BUILD_FOLDER`.
+"""Runs tiny models on emulated Arm CPUs: `python -m tools.emulated_models BUILD_FOLDER`.
 
-`make test-arm` puts the Arm builds of export_gguf and of IREE's runtime into that folder.
+`make test-arm` puts the Arm builds of export_gguf and of IREE's runtime into that folder. Each model is
+compiled here with the extra `cross`, and if that program is there, also by the Arm build itself.
 """
 
 import shlex
@@ -15,10 +16,14 @@ from numpy.typing import NDArray
 import packlane
 from tools.oracle.make_fixtures import Fixture, load_fixture
 
+EXPORTER = "tests/cpp/export_gguf"
 CASES = ("q4_k_mixed_qkv", "q6_k_every_type")
-# qemu's name for a CPU, and the features that the `host` target must choose on it.
-TUNED_CPUS = {"neoverse-n1": "+dotprod", "max": "+dotprod,+i8mm"}
-PLAIN_CPU = "cortex-a53"
+# qemu's name for a CPU, the target that `host` must stand for on it, and that target's features.
+CPUS = {
+    "cortex-a72": ("aarch64", ""),
+    "neoverse-n1": ("aarch64-dotprod", "+dotprod"),
+    "max": ("aarch64-i8mm", "+dotprod,+i8mm"),
+}
 # Up to 8 keys, attention too gives the same bits on every instruction set.
 STEPS = 4
 
@@ -35,7 +40,7 @@ class EmulatedCpu:
     def export(self, model: Path, folder: Path) -> list[str]:
         """Returns the command that compiles the module."""
         folder.mkdir()
-        return shlex.split(run([*self._qemu, self._build / "tests/cpp/export_gguf", model, "."], folder))
+        return shlex.split(run([*self._qemu, self._build / EXPORTER, model, "."], folder))
 
     def logits(self, folder: Path, function: str, tokens: list[int], count: int) -> NDArray[np.float32]:
         """Those after the first `count` tokens, from an empty cache."""
@@ -45,18 +50,22 @@ class EmulatedCpu:
             f"--function={function}",
             f"--input={len(tokens)}xi32={' '.join(map(str, tokens))}",
             f"--input=2xi32=0 {count}",
-            "--output=@logits.npy",
+            f"--output=@{folder.parent}/logits.npy",
             *["--output="] * (2 if function == "prefill" else 0),
         ]
         run([*self._qemu, self._build / "runtime/iree/_runtime_libs/iree-run-module", *options], folder)
-        return np.asarray(np.load(folder / "logits.npy")[0])
+        return np.asarray(np.load(folder.parent / "logits.npy")[0])
 
 
-def check_tuned(cpu: EmulatedCpu, features: str, fixture: Fixture, folder: Path) -> None:
+def export_natively(cpu: EmulatedCpu, features: str, fixture: Fixture, folder: Path) -> None:
     command = cpu.export(fixture.model, folder)
-    assert f"--iree-llvmcpu-target-cpu-features={features}" in command, command
+    chosen = [word.partition("cpu-features=")[2] for word in command if "cpu-features=" in word]
+    assert "".join(chosen) == features, command
     run([*command], folder)
 
+
+def check_logits(cpu: EmulatedCpu, fixture: Fixture, folder: Path) -> None:
+    assert "flow.dispatch" in (folder / "model.mlir").read_text()
     model = packlane.load(fixture.model)
     tokens = fixture.tokens[:STEPS]
     expected = model.logits(tokens)[[0, -1]]
@@ -70,15 +79,14 @@ def check_tuned(cpu: EmulatedCpu, features: str, fixture: Fixture, folder: Path)
 
 def main(build: Path, scratch: Path) -> None:
     fixtures = [load_fixture(case, scratch) for case in CASES]
-    for name, features in TUNED_CPUS.items():
+    for name, (target, features) in CPUS.items():
+        cpu = EmulatedCpu(name, build)
         for case, fixture in zip(CASES, fixtures, strict=True):
-            check_tuned(EmulatedCpu(name, build), features, fixture, scratch / f"{name}-{case}")
+            check_logits(cpu, fixture, packlane.compile(fixture.model, scratch / "cross", target=target))
+            if (build / EXPORTER).exists():
+                export_natively(cpu, features, fixture, scratch / f"{name}-{case}")
+                check_logits(cpu, fixture, scratch / f"{name}-{case}")
             print(f"{name}, {case}: the same logits as on this machine", flush=True)
-
-    command = EmulatedCpu(PLAIN_CPU, build).export(fixtures[0].model, scratch / PLAIN_CPU)
-    assert not any("cpu-features" in word for word in command), command
-    assert "flow.dispatch" not in (scratch / PLAIN_CPU / "model.mlir").read_text()
-    print(f"{PLAIN_CPU}: gets the portable lowering")
 
 
 if __name__ == "__main__":

@@ -103,7 +103,6 @@ SsaValue lower_slice(const NodeWriter& op) {
   return op.emit("slice", op.operands, text(" [", join(ranges), "]"));
 }
 
-/// StableHLO's steps are positive, so a slice that goes down is reversed afterwards.
 SsaValue lower_strided_slice(const NodeWriter& op) {
   const int64_t axis = op.attributes.integer("axis");
   const int64_t step = op.attributes.integer("step");
@@ -113,11 +112,8 @@ SsaValue lower_strided_slice(const NodeWriter& op) {
   for (const int64_t size : op.result.shape) {
     ranges.push_back(text("0:", size));
   }
-  ranges[axis] = text(std::min(start, last), ":", std::max(start, last) + 1, ":", std::abs(step));
-  const SsaValue picked = op.emit("slice", op.operands, text(" [", join(ranges), "]"));
-  return step > 0 ? picked
-                  : op.emit_generic("reverse", {picked},
-                                    text("<{dimensions = array<i64: ", axis, ">}>"));
+  ranges[axis] = text(start, ":", last + 1, ":", step);
+  return op.emit("slice", op.operands, text(" [", join(ranges), "]"));
 }
 
 SsaValue lower_take(const NodeWriter& op) {

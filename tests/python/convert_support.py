@@ -12,6 +12,7 @@ from safetensors.numpy import save_file
 from tokenizer_support import BYTE_ALPHABET
 
 from packlane._convert import convert
+from packlane._convert.encoder import Recipe
 
 HEADS, KV_HEADS, HEAD_SIZE, WIDTH, FEED_FORWARD, VOCABULARY = 6, 2, 16, 64, 40, 271
 
@@ -130,7 +131,7 @@ def converter(folder: Path):
 
     def run(weight_type="F32", **checkpoint):
         output = folder / "out" / "modèle 1.gguf"
-        convert(write_checkpoint(folder / "checkpoint", **checkpoint), output, weight_type)
+        convert(write_checkpoint(folder / "checkpoint", **checkpoint), output, Recipe(weight_type))
         return output
 
     return run

@@ -8,6 +8,7 @@ import gguf
 import ml_dtypes
 import numpy as np
 import pytest
+from cli_support import rms
 from convert_support import (
     HEAD_SIZE,
     MEAN_POOLING,
@@ -21,7 +22,8 @@ from convert_support import (
 )
 from tokenizer_support import load, read_metadata
 
-from packlane._convert import WEIGHT_TYPES, convert
+from packlane._convert import convert
+from packlane._convert.encoder import Recipe
 from packlane._errors import PacklaneError
 
 
@@ -30,7 +32,7 @@ def converted(tmp_path):
     return converter(tmp_path)
 
 
-@pytest.mark.parametrize("weight_type", WEIGHT_TYPES)
+@pytest.mark.parametrize("weight_type", ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1"])
 def test_every_tensor_has_llama_cpps_name_order_and_encoding(converted, weight_type):
     written = tensors_of(converted(weight_type.lower()))
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 1)
@@ -46,7 +48,13 @@ def test_every_tensor_has_llama_cpps_name_order_and_encoding(converted, weight_t
             expected = "Q8_0"
         tensor = written.pop(names.get_name(name, try_suffixes=(".weight", ".bias")))
         assert (tensor.tensor_type.name, tuple(tensor.shape[::-1])) == (expected, values.shape), name
-        assert tensor.data.tobytes() == gguf.quantize(values, tensor.tensor_type).tobytes(), name
+        theirs = gguf.quantize(values, tensor.tensor_type)
+        if expected in ("F32", "F16", "BF16", "Q8_0"):
+            assert tensor.data.tobytes() == theirs.tobytes(), name
+        own_error, their_error = (
+            rms(gguf.dequantize(data, tensor.tensor_type) - values) for data in (tensor.data, theirs)
+        )
+        assert own_error <= their_error, name
     assert not written
 
 
@@ -152,7 +160,7 @@ def test_llama3_scaling_becomes_a_divisor_per_frequency(converted):
 @pytest.mark.parametrize(
     ("checkpoint", "message"),
     [
-        ({"weight_type": "Q4_K_M"}, "'Q4_K_M'; the types are F32, F16, BF16, Q8_0"),
+        ({"weight_type": "IQ1_S"}, "'IQ1_S'; the types are F32, F16, BF16, Q8_0"),
         ({"config": {"architectures": ["MambaForCausalLM"]}}, "architectures.*MambaForCausalLM"),
         ({"config": {"hidden_act": "gelu"}}, "hidden_act = 'gelu'"),
         ({"config": {"quantization_config": {"bits": 4}}}, "quantization_config"),
@@ -205,7 +213,7 @@ def test_a_full_disk_leaves_the_previous_output_even_if_only_the_last_byte_is_lo
     before = output.read_bytes()
     for room in (1000, size // 2, size - 1):
         with disk_full_after(room), pytest.raises(PacklaneError, match=r"1\.gguf: cannot be written"):
-            convert(tmp_path / "checkpoint", output, "F32")
+            convert(tmp_path / "checkpoint", output, Recipe("F32"))
         assert list(output.parent.iterdir()) == [output] and output.read_bytes() == before
 
 
@@ -213,9 +221,9 @@ def test_a_kill_halfway_leaves_the_previous_output(converted, tmp_path):
     output = converted("Q8_0")
     before = output.read_bytes()
     script = (
-        "import gguf, pathlib, signal, sys; from packlane._convert import convert;"
-        "gguf.quantize = lambda *_: signal.raise_signal(signal.SIGKILL);"
-        "convert(*map(pathlib.Path, sys.argv[1:]), 'F32')"
+        "import pathlib, signal, sys; from packlane._convert import Recipe, convert, encoder;"
+        "encoder._check_range = lambda *_: signal.raise_signal(signal.SIGKILL);"
+        "convert(*map(pathlib.Path, sys.argv[1:]), Recipe('F32'))"
     )
     child = subprocess.run([sys.executable, "-c", script, tmp_path / "checkpoint", output], timeout=120)
     assert child.returncode == -signal.SIGKILL
@@ -243,7 +251,7 @@ def test_large_tensors_are_held_one_at_a_time_and_never_widened_whole(tmp_path):
     write_checkpoint(tmp_path, config={"intermediate_size": wide}, weights=random_weights() | large)
     tracemalloc.start()
     try:
-        convert(tmp_path, tmp_path / "model.gguf", "F32")
+        convert(tmp_path, tmp_path / "model.gguf", Recipe("F32"))
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

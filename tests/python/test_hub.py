@@ -323,7 +323,7 @@ def test_a_failing_hub_counts_as_unreachable():
         ("user/repo:Q2_K", ["m-Q8_0.gguf"], "no Q2_K file, only m-Q8_0"),
         ("user/repo", SHARDS[:2], "no .*00003-of-00003.gguf, which is part of a split model"),
         ("user/repo", SHARDS[1:], "no .*00001-of-00003.gguf"),
-        ("user/repo:Q4_K_M", ["model.safetensors"], "the types are F32"),
+        ("user/repo:IQ1_S", ["model.safetensors"], "the types are F32"),
     ],
 )
 def test_other_failures_are_named_before_any_download(hub, name, files, message):

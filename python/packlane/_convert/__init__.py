@@ -47,8 +47,9 @@ FAMILIES: dict[str, type[Family]] = {
 }
 
 
-def convert(folder: Path, output: Path, recipe: Recipe) -> None:
+def convert(folder: Path, output: Path, recipe: Recipe | None = None) -> None:
     """Writes the checkpoint in `folder` to `output`."""
+    recipe = recipe or Recipe()
     mix = parse_mix(recipe.mix)
     if not folder.is_dir():
         raise PacklaneError(f"{folder}: not a folder; expected one with config.json and safetensors files")

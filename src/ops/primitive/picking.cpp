@@ -26,7 +26,7 @@ Tensor moved_axes(const Tensor& x, int64_t from, int64_t count, int64_t to) {
   return std::ranges::is_sorted(axes) ? x : transpose(x, axes);
 }
 
-/// It takes "count" elements from "start", "step" apart.
+/// It takes "count" elements from "start" upwards, "step" apart.
 const Op kStridedSliceOp = {
     .name = "strided_slice",
     .infer = [](const TensorSpecs& operands, const Attributes& attributes) -> TensorSpecs {
@@ -121,8 +121,11 @@ Tensor slice(const Tensor& x, int64_t axis, int64_t start, int64_t stop, int64_t
     }
     step = std::clamp(step, -x.size(axis), x.size(axis));
     const int64_t count = divide_up(high - low, std::abs(step));
-    return apply_single(kStridedSliceOp, {x},
-                        {{"axis", axis}, {"start", start}, {"step", step}, {"count", count}});
+    const Attributes attributes = {
+        {"axis", axis}, {"start", start}, {"step", step}, {"count", count}};
+    // IREE fails on a strided slice that is then reversed, so going down is a gather.
+    return step > 0 ? apply_single(kStridedSliceOp, {x}, attributes)
+                    : kStridedSliceOp.decompose({x}, attributes)[0];
   });
 }
 
