@@ -35,6 +35,10 @@ CASES = {
     "cumsum": (lambda x: ops.cumsum(x, 2), X.cumsum(2)),
     "top_values": (lambda x: ops.top_k(x, 3)[0], np.sort(X)[..., :-4:-1]),
     "top_ties": (lambda x: ops.top_k(x[0, 0, :1, :6] * 0 + TIES, 6)[1], np.argsort(-TIES, kind="stable")),
+    "pool_of_a_constant": (
+        lambda x: x[0, 0, 0, 0] + ops.average_pool2d(ops.full([1, 1, 2, 2], 3), 2),
+        X[:1, :1, :1, :1] + 3,
+    ),
     "in_out_matrix": (lambda x: x @ MATRIX, X @ MATRIX),
     "conv2d": (
         lambda x: ops.conv2d(x, FILTERS, (2, 1), 1, (1, 2), groups=2),
@@ -82,6 +86,14 @@ def test_the_ops_compile_and_verify(target, tmp_path):
         np.testing.assert_allclose(actual, expected, 1e-4, 1e-5, err_msg=name)
     if target != "stablehlo":
         assert "agree with eager execution" in output_of("verify", "-m", bundle)
+
+
+def test_a_long_top_k_is_a_loop(tmp_path):
+    bundle = packlane.compile_program(
+        traced(lambda x: ops.top_k(ops.reshape(x, [2, -1]), 70)[1], x=X), tmp_path / "bundle"
+    )
+    assert "stablehlo.while" in (bundle / "model.mlir").read_text()
+    assert np.array_equal(packlane.load_program(bundle)(X)[0], np.argsort(-X.reshape(2, -1))[:, :70])
 
 
 def test_packed_filters_and_in_out_matrices_go_to_the_kernels(tmp_path):

@@ -39,7 +39,9 @@ class Artifact:
             passmanager.PassManager.parse(f"builtin.module({passes})", self.context).run(
                 self.module.operation
             )
-            self.bytes = stablehlo.serialize_portable_artifact(self.module, stablehlo.get_current_version())
+            self.bytes = stablehlo.serialize_portable_artifact_str(
+                str(self.module), stablehlo.get_current_version()
+            )
         (self.main,) = (
             op
             for op in self.module.body.operations

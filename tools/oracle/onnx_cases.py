@@ -80,11 +80,13 @@ def node_cases() -> Iterator[Case]:
             isinstance(one, np.ndarray | np.generic | onnx.TensorProto) for one in (*given, *expected)
         ):
             continue
+        # The functions of one program share the names of their weights.
+        onnx.compose.add_prefix(model, f"{test.name}.", inplace=True)
         inputs = {value.name: _as_array(array) for value, array in zip(model.graph.input, given, strict=True)}
         node = model.graph.node[0]
         for name in filter(None, node.input[_CONSTANT_FROM.get(node.op_type, len(node.input)) :]):
             model.graph.initializer.append(onnx.numpy_helper.from_array(inputs.pop(name), name))
-        yield Case(test.name, model, inputs, list(map(_as_array, expected)))
+        yield Case(test.name.replace("-", "minus_"), model, inputs, list(map(_as_array, expected)))
 
 
 def _as_array(value: Any) -> NDArray[Any]:

@@ -11,6 +11,9 @@
 namespace packlane {
 namespace {
 
+/// Not every compiler takes a loop, so only a long `top_k` is one.
+constexpr int64_t kMostUnrolledPicks = 64;
+
 Shape with_size(Shape shape, int64_t axis, int64_t size) {
   shape[axis] = size;
   return shape;
@@ -97,12 +100,18 @@ const Op kTopKOp = {
     .decompose = [](const Tensors& operands, const Attributes& attributes) -> Tensors {
       const int64_t count = attributes.integer("count");
       const Tensor x = reshape(operands[0], {-1, operands[0].size(-1)});
-      const Tensors carried = {full(x.shape(), 0, DType::kI32),
-                               full({x.size(0), count}, 0, DType::kI32)};
       const Tensor start = full({}, 0, DType::kI32);
-      const Tensor end = full({}, static_cast<double>(count), DType::kI32);
-      return {reshape(loop(kTopStepOp, {}, {x}, start, end, carried)[1],
-                      with_size(operands[0].shape(), operands[0].rank() - 1, count))};
+      Tensors state = {start, full(x.shape(), 0, DType::kI32),
+                       full({x.size(0), count}, 0, DType::kI32)};
+      if (count > kMostUnrolledPicks) {
+        const Tensor end = full({}, static_cast<double>(count), DType::kI32);
+        state = loop(kTopStepOp, {}, {x}, start, end, {state[1], state[2]});
+      } else {
+        for (int64_t pick = 0; pick < count; ++pick) {
+          state = apply_op(kTopStepOp, {x, state[0], state[1], state[2]});
+        }
+      }
+      return {reshape(state.back(), with_size(operands[0].shape(), operands[0].rank() - 1, count))};
     },
 };
 

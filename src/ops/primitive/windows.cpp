@@ -68,6 +68,11 @@ Tensor pool(const std::string& kind, const Tensor& x, std::array<int64_t, 2> siz
             const Window& window) {
   Attributes attributes = window_attributes(window, size);
   attributes.emplace("kind", kind);
+  // IREE folds the sums over a constant of equal values to that value.
+  if (const std::optional<Tensor> constant = constant_value(x)) {
+    const RecorderScope eager(nullptr);
+    return apply_single(kPoolOp, {*constant}, attributes);
+  }
   return apply_single(kPoolOp, {x}, attributes);
 }
 
