@@ -7,10 +7,13 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 import typer.main
 from cli_support import output_of, slow
 from convert_support import write_checkpoint
+from gguf_support import write_gguf
 from release_support import RELEASES, release_name, unpack
 
 import packlane
@@ -24,9 +27,31 @@ from tools.oracle.pooled_cases import POOLED_CASES
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-QUICK_PAGES = [page for page in PAGES if page.name not in ("gpu.md", "targets.md", "xla.md")]
+SLOW_PAGES = ("board.md", "gpu.md", "stablehlo.md", "targets.md", "xla.md")
+QUICK_PAGES = [page for page in PAGES if page.name not in SLOW_PAGES]
 # These need the hub or a second machine. test_hub.py and test_xla.py stand in for those.
 ONLY_PARSED = re.compile("convert -hf|^PACKLANE_PROCESS|--device vulkan")
+
+
+def write_inputs_of_quantize(folder):
+    shape = GeneratedModel(layers=1, vocabulary=272, context=256, weight_type="F16")
+    write_model(shape, folder / "model-f16.gguf")
+    name, keys = "blk.0.attn_q.weight", {"general.architecture": "llama"}
+    ones = np.ones((1, shape.width), "f")
+    write_gguf(folder / "imatrix.gguf", keys, {f"{name}.in_sum2": ones, f"{name}.counts": ones[:, :1]})
+    keys |= {"general.type": "adapter", "adapter.type": "lora", "adapter.lora.alpha": 1.0}
+    write_gguf(folder / "adapter.gguf", keys, {f"{name}.lora_a": ones, f"{name}.lora_b": ones.T})
+
+
+def write_onnx(path):
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["" : 21]>'
+        "lookup (int64[batch, tokens] input_ids) => (float[batch, tokens, 64] y)"
+        "{ y = Gather(table, input_ids) }"
+    )
+    table = np.random.default_rng(0).normal(size=(64, 64)).astype("f")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+    onnx.save(model, path)
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +63,8 @@ def folder(tmp_path_factory):
     write_model(POOLED_CASES["qwen3-reranker"], folder / "reranker.gguf")
     (folder / "passages.txt").write_text("one\ntwo\n")
     write_checkpoint(folder / "my-finetune")
+    write_inputs_of_quantize(folder)
+    write_onnx(folder / "model.onnx")
     (folder / "text.txt").write_text("some words on a line\n" * 40)
     _hub._record(
         _hub._cache_entry("HuggingFaceTB/SmolLM2-135M-Instruct", "default", NOTE_SUFFIX),

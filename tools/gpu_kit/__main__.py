@@ -20,13 +20,14 @@ from tools import generated_models
 from tools._process import output_of, run_tool
 from tools.bench.models import llama_shape
 from tools.gpu_kit.run import TARGETS, module_name
+from tools.listed_models import ListedModel
 from tools.model_lists import Sizes, delta_net
 
 _CONTEXT = 1024
 # Past one batch, and then a few steps.
 _PROMPT_TOKENS, _STEPS = 140, 4
 _POOL_TENSORS = {"Q4_K": "blk.0.ffn_up.weight", "Q6_K": "token_embd.weight"}
-_CHECKED = {
+_CHECKED: dict[str, generated_models.GeneratedModel | ListedModel] = {
     "small": generated_models.GeneratedModel(
         width=256,
         heads=4,

@@ -60,7 +60,7 @@ class Gpu:
         usage = self.iree.BufferUsage.DEFAULT | self.iree.BufferUsage.MAPPING
         staged = self.device.allocator.allocate_buffer(kind, usage, view.get_buffer().byte_length())
         self._copy(view.get_buffer(), staged)
-        return np.array(staged.map().asarray(view.shape, np.dtype(np.float32)))[0]
+        return np.array(staged.map().asarray(view.shape, np.dtype(np.float32))[0], np.float32)
 
     def bandwidth(self) -> float:
         """Bytes a second, read and written, in the fastest of a few copies."""

@@ -75,7 +75,7 @@ def inspect(
 
 
 def _signatures(manifest: _core.Manifest) -> dict[str, str]:
-    facts = {}
+    facts: dict[str, str] = {}
     for function, entry in manifest.entry_points().items():
         named = [(f"input {spec['name']}", spec) for spec in entry["inputs"]]
         named += [(f"result {index}", spec) for index, spec in enumerate(entry["outputs"])]

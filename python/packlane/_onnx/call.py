@@ -82,7 +82,7 @@ class Call:
         self.output_count = max((index + 1 for index, name in enumerate(node.output) if name), default=0)
         self.opset = opset
         self.weights = weights
-        self._names = node.input
+        self._names: Sequence[str] = node.input
         self._given = {attribute.name: _value_of(attribute) for attribute in node.attribute}
         known = onnx.defs.get_schema(self.op, opset).attributes if not node.domain else {}
         self._defaults = {name: _value_of(entry.default_value) for name, entry in known.items()}

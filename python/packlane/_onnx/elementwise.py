@@ -152,9 +152,8 @@ def _clip(call: Call) -> Results:
 @converts("IsInf")
 def _is_inf(call: Call) -> Results:
     x = call.tensor()
-    return ((x == math.inf) & call.attribute("detect_positive")) | (
-        (x == -math.inf) & call.attribute("detect_negative")
-    )
+    positive, negative = (bool(call.attribute(f"detect_{sign}")) for sign in ("positive", "negative"))
+    return ((x == math.inf) & positive) | ((x == -math.inf) & negative)
 
 
 @converts("Cast", "CastLike")

@@ -34,7 +34,8 @@ def _integers(name: str, codes: Array, scales: Array, zero_points: Array) -> Int
     if not np.isfinite(scales).all():
         raise ValueError(f"a scale of tensor {name!r} is not finite")
     unsigned, points = ((part.astype(np.int16) - low).astype(np.uint8) for part in (codes, zero_points))
-    scales, points = (np.broadcast_to(part, codes.shape) for part in (scales.astype(np.float32), points))
+    scales = np.broadcast_to(scales.astype(np.float32), codes.shape)
+    points = np.broadcast_to(points, codes.shape)
     return Integers(name, (high - low).bit_length(), unsigned, scales, points, tuple(range(codes.ndim)))
 
 

@@ -32,13 +32,13 @@ class Traced:
 
 @dataclass(frozen=True, eq=False)
 class Integers:
-    """A weight of the values scales * (codes - zero_points). The three arrays have the same shape."""
+    """A weight of the values scales * (codes - zero_points), from f32 and u8 arrays of one shape."""
 
     name: str
     bits: int
-    codes: NDArray[np.uint8]
-    scales: NDArray[np.float32]
-    zero_points: NDArray[np.uint8]
+    codes: Array
+    scales: Array
+    zero_points: Array
     axes: tuple[int, ...]
     """How the stored weight has been transposed."""
 

@@ -75,7 +75,7 @@ class Runtime:
         views = []
         for spec, values in zip(entry["inputs"], inputs, strict=True):
             numpy_type, element = ELEMENTS[spec["dtype"]]
-            array = np.ascontiguousarray(values, numpy_type).reshape(spec["shape"])
+            array: NDArray[Any] = np.ascontiguousarray(values, numpy_type).reshape(spec["shape"])
             views.append(self._memory.send(array, element))
         views += [self._weights[key] for key in entry["weight_arguments"]]
         arguments = iree.VmVariantList(len(views))
