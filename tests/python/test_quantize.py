@@ -189,6 +189,15 @@ def test_both_formats_of_an_importance_matrix_give_the_same_weights(floats, tmp_
         assert read_metadata(tmp_path / "out.gguf")["quantize.imatrix.file"] == name
 
 
+def test_without_an_importance_matrix_columns_of_small_weights_are_kept_closer(tmp_path):
+    values = np.random.default_rng(3).normal(size=(64, 256)).astype("f")
+    values[:, ::32] *= 0.2
+    quantize(write_floats(tmp_path / "in.gguf", {}, {UP: values}), tmp_path / "out.gguf", Recipe("Q5_1"))
+    guessed, plain = values_of(tensors_of(tmp_path / "out.gguf")[UP]), ops.quantize(values, "Q5_1").numpy()
+    assert rms((guessed - values)[:, ::32]) < 0.5 * rms((plain - values)[:, ::32])
+    assert rms(guessed - values) < 1.3 * rms(plain - values)
+
+
 def test_a_bad_importance_matrix_is_named_and_leaves_nothing(floats, tmp_path):
     ones, path = np.ones(256), tmp_path / "imatrix"
     whole = write_floats(path, {}, {f"{UP}.in_sum2": ones[None], f"{UP}.counts": [[1]]}).read_bytes()

@@ -19,13 +19,12 @@ from .._system.output import Output
 from .._system.progress import note, step
 from .checkpoint import Floats
 from .family import Shape
-from .importance import read_importance
+from .importance import guess_importance, read_importance
 from .lora import Adapter
 from .mixes import FLOAT_TYPES, choose_types, parse_mix
 
 SLAB_ELEMENTS = 2**20
 _LARGEST_F16 = float(np.finfo(np.float16).max)
-_NO_IMPORTANCE = np.zeros(0, np.float32)
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,8 @@ class Encoder:
             for left, right in changes:
                 rows = rows + left[matrix, first : first + len(rows)] @ right[matrix]
             _check_range(tensor, rows, kind)
-            weights = _NO_IMPORTANCE if importance is None else importance[matrix]
+            if first == 0:
+                weights = guess_importance(rows) if importance is None else importance[matrix]
             yield _core.ops.quantize(_core.Tensor(rows), kind, -1, weights, self._threads)
 
 

@@ -1,4 +1,4 @@
-"""An importance matrix from llama.cpp's `llama-imatrix`, as a GGUF file or in its older format."""
+"""How much each column of a matrix matters: from a file of llama.cpp's `llama-imatrix`, or guessed."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -12,6 +12,9 @@ from .checkpoint import Floats
 from .family import Shape
 
 _SUMS, _COUNTS = ".in_sum2", ".counts"
+_LARGEST_GUESS = 100
+# In fewer rows, a column is small by chance.
+_FEWEST_ROWS = 16
 
 
 def read_importance(path: Path, shapes: Mapping[str, Shape]) -> dict[str, Floats]:
@@ -35,6 +38,14 @@ def read_importance(path: Path, shapes: Mapping[str, Shape]) -> dict[str, Floats
     if not found:
         raise PacklaneError(f"{path}: is no importance matrix for any tensor of this model")
     return found
+
+
+def guess_importance(rows: Floats) -> Floats:
+    """Training tends to leave small weights in a column that meets large activations. So a column counts
+    for more the further its mean square is below the median one. The power is fitted to real models."""
+    squares = np.square(rows, dtype=np.float64).mean(axis=0) + 1e-30
+    most = _LARGEST_GUESS if len(rows) >= _FEWEST_ROWS else 1
+    return np.asarray(np.clip((np.median(squares) / squares) ** 2, 1, most), np.float32)
 
 
 def _gguf_entries(path: Path) -> Iterator[tuple[str, Floats]]:
