@@ -29,7 +29,7 @@ std::optional<std::string> MemoryPlan::shortfall(int64_t budget) const {
   if (total_bytes() <= budget) {
     return std::nullopt;
   }
-  const std::string over =
+  std::string over =
       text("it needs ", size_text(total_bytes()), ", over the budget of ", size_text(budget));
   if (context == 0) {
     return over;

@@ -98,6 +98,7 @@ Target with_gpu_lowering(Target target, bool is_tuned) {
 
 std::vector<Target> gpu_targets() {
   std::vector<Target> targets;
+  targets.reserve(kGpuDevices.size());
   for (const std::string_view device : kGpuDevices) {
     targets.push_back(
         with_gpu_lowering({.name = std::string(device), .device = std::string(device)}, true));

@@ -76,14 +76,20 @@ struct PackedKernels {
     const size_t lane = row % kTileRows;
     const uint8_t* bytes = weight.tile(row / kTileRows);
     for (size_t index = 0; index < weight.groups; ++index) {
-      const Group group =
-          weight.unpack(bytes + index / Weight::kBlockGroups * Weight::kTileBlockBytes,
-                        index % Weight::kBlockGroups);
+      const uint8_t* block = bytes + index / Weight::kBlockGroups * Weight::kTileBlockBytes;
+      const Group group = weight.unpack(block, index % Weight::kBlockGroups);
       for (size_t i = 0; i < kGroupSize; ++i) {
         const auto code = static_cast<uint8_t>(group.codes[i / 4][lane] >> (8 * (i % 4)));
         const size_t part = i * Group::kParts / kGroupSize;
-        const float scaled = group.scale[part][lane] * static_cast<float>(code - Group::kZero);
-        *y++ = Group::kHasOffset ? scaled + group.offset[part][lane] : scaled;
+        const float scale = group.scale[part][lane];
+        if constexpr (requires { Format::kZeroPointByte; }) {
+          // The offset of such a format is a rounded product, and the zero point is exact.
+          *y++ =
+              scale * static_cast<float>(code - block[Format::kZeroPointByte * kTileRows + lane]);
+        } else {
+          const float scaled = scale * static_cast<float>(code - Group::kZero);
+          *y++ = Group::kHasOffset ? scaled + group.offset[part][lane] : scaled;
+        }
       }
     }
   }

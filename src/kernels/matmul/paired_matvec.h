@@ -8,8 +8,9 @@ namespace packlane::kernels {
 
 /// Flattened for the same reason as `packed_matvec`.
 template <class Format>
-__attribute__((flatten)) void paired_matvec(const TiledWeight<Format>& weight, const ByteActivations* activations,
-                   const Output& output, Range rows) {
+__attribute__((flatten)) void paired_matvec(const TiledWeight<Format>& weight,
+                                            const ByteActivations* activations,
+                                            const Output& output, Range rows) {
   using Weight = TiledWeight<Format>;
   const RowHalves halves(rows);
   const uint8_t* low = weight.tile(halves.low_tile);

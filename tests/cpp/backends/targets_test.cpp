@@ -89,8 +89,9 @@ TEST(passes_run_in_the_documented_order) {
   Names seen;
   (void)dag_pipeline_for(own_target())
       .run(sample_graph(), [&](const std::string& pass, const Graph&) { seen.push_back(pass); });
-  CHECK_EQ(seen, Names{"shared-weight-elimination", "transpose-elimination", "layout-assignment",
-                       "llm-fusion", "claim-tanh", "packed-operands", "backend-assignment"});
+  CHECK_EQ(seen, Names{"convolutions", "shared-weight-elimination", "transpose-elimination",
+                       "layout-assignment", "llm-fusion", "claim-tanh", "packed-operands",
+                       "backend-assignment"});
 }
 
 TEST(only_undecided_block_matrices_get_the_feed_order) {

@@ -57,6 +57,7 @@ void write_rows(ConversionContext& context, AttentionCall& call, Rows rows) {
     roles.emplace_back("value_cache");
   }
   std::vector<Buffer> caches;
+  caches.reserve(roles.size());
   for (const std::string_view role : roles) {
     caches.push_back(launch.update(call[role]));
   }

@@ -98,6 +98,7 @@ SsaValues emit_by_rows(ConversionContext& context, std::string_view name, int64_
 
 std::vector<RowOperand> row_operands(const Node& node, const SsaValues& operands) {
   std::vector<RowOperand> marked;
+  marked.reserve(operands.size());
   for (size_t i = 0; i < operands.size(); ++i) {
     marked.push_back({operands[i], operand_has_rows(node, specs_of(operands), i)});
   }

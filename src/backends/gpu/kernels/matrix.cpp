@@ -132,6 +132,7 @@ class GroupReader {
                           : Element{byte(by_group(own.offsets, index), index), DType::kI8};
     }
     std::vector<Element> operands;
+    operands.reserve(own.operands.size());
     for (const size_t operand : own.operands) {
       operands.push_back(term(operand, index));
     }

@@ -163,6 +163,7 @@ class ProductLaunch {
                    Scalar first_row, Scalar first_token, const Buffer& y) {
     const Product& product = call_.products[piece.product];
     std::vector<std::vector<ProductLoop::Sum>> factors;
+    factors.reserve(product.factors.size());
     for (const Factor& factor : product.factors) {
       factors.push_back(factor_sums(launch, piece, factor, assignment, first_row, first_token));
     }

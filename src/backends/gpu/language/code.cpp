@@ -52,6 +52,7 @@ std::string types_of(const Scalars& values) {
 
 void yield(const Scalars& values) {
   std::vector<std::string> places;
+  places.reserve(values.size());
   for (size_t i = 0; i < values.size(); ++i) {
     places.push_back(text("$", i));
   }

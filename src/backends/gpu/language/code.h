@@ -34,11 +34,11 @@ struct Instruction;
 /// One value of one thread. Equal expressions give equal Scalars.
 class Scalar {
  public:
-  // NOLINTBEGIN(google-explicit-constructor): numbers take part in expressions as they are.
+  // NOLINTBEGIN(*-explicit-constructor): numbers take part in expressions as they are.
   template <std::integral Integer>
   Scalar(Integer value) : Scalar(constant(Type::kInt, static_cast<int32_t>(value))) {}
   Scalar(double value) : Scalar(constant(Type::kFloat, static_cast<float>(value))) {}
-  // NOLINTEND(google-explicit-constructor)
+  // NOLINTEND(*-explicit-constructor)
   static Scalar constant(Type type, double value);
 
   const Instruction* operator->() const { return instruction_; }
