@@ -18,7 +18,8 @@ from packlane._system.files import cache_folder
 pytestmark = pytest.mark.skipif(_core.host_can_run("aarch64"), reason="this build has its own Arm kernels")
 
 
-def test_only_the_needed_objects_are_built_and_then_kept(tmp_path):
+def test_only_the_needed_objects_are_built_and_then_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("PACKLANE_CACHE", str(tmp_path / "cache"))
     with ops.Trace() as trace:
         tape = trace.finish(ops.linear(trace.input("x", [2, 32]), ops.quantize(np.ones((8, 32)), "Q4_0")))
 

@@ -22,10 +22,10 @@ from packlane._onnx.inputs import input_specs
 from packlane._onnx.values import Traced, computed_as
 from tools._process import run_tool
 
-# The tests pass everything as an input. These decide a shape, so a model has them as constants.
+# The tests pass everything as an input. These decide a shape or a type, so a model has them as constants.
 _CONSTANT_FROM = {
     **dict.fromkeys(("CumSum", "Dropout", "Expand", "Pad", "Reshape", "Resize", "Slice", "Split"), 1),
-    **dict.fromkeys(("Squeeze", "Tile", "TopK", "Unsqueeze"), 1),
+    **dict.fromkeys(("CastLike", "Squeeze", "Tile", "TopK", "Unsqueeze"), 1),
     **{name: 1 for name in CONVERTERS if name.startswith("Reduce")},
 }
 _TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2}

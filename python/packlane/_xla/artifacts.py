@@ -18,7 +18,9 @@ def write_artifacts(module_path: Path, folder: Path) -> None:
     whole = stablehlo.serialize_portable_artifact_str(read_text(module_path), VERSION)
     folder.mkdir()
     with mlir.make_ir_context() as context:
-        for name in [op.name.value for op in entry_points(_deserialized(whole, context))]:
+        # MLIR frees a module's ops with the module, so it must outlive their use.
+        original = _deserialized(whole, context)
+        for name in [op.name.value for op in entry_points(original)]:
             module = _deserialized(whole, context)
             keep_as_main(module, name)
             (folder / f"{name}.mlirbc").write_bytes(stablehlo.serialize_portable_artifact(module, VERSION))
