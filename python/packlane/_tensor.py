@@ -138,10 +138,10 @@ class Filters:
         return Filters(self.matrix.named(name), self.shape)
 
 
-def as_i32(values: NDArray[Any], subject: str) -> NDArray[np.int32]:
+def _as_i32(values: NDArray[Any]) -> NDArray[np.int32]:
     narrow = values.astype(np.int32)
     if (narrow != values).any():
-        raise PacklaneError(f"{subject} holds {values[narrow != values].flat[0]}, which is no 32-bit integer")
+        raise PacklaneError(f"the array holds {values[narrow != values].flat[0]}, which is no 32-bit integer")
     return narrow
 
 
@@ -151,7 +151,7 @@ def _from_array(array: NDArray[Any]) -> _core.Tensor:
     if array.dtype.kind not in "biuf":
         raise PacklaneError(f"a tensor cannot hold values of type {array.dtype}")
     if array.dtype not in (np.bool_, np.int8, np.int16, np.int32, np.float16, np.float32):
-        array = array.astype(np.float32) if array.dtype.kind == "f" else as_i32(array, "the array")
+        array = array.astype(np.float32) if array.dtype.kind == "f" else _as_i32(array)
     return _core.Tensor(np.asarray(array, order="C"))
 
 

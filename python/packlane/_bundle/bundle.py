@@ -65,12 +65,19 @@ class Bundle:
         entry_points = self.manifest.entry_points()
         return "embed" if "embed" in entry_points else "rank" if "rank" in entry_points else "generate"
 
-    def require_task(self, task: Task) -> None:
-        if task != self.task and "program" in (task, self.task):
-            kind, loader = (
-                ("a language model", "load") if task == "program" else ("a program", "load_program")
+    def require_language_model(self) -> None:
+        if self.task == "program":
+            raise PacklaneError(
+                f"{self.folder}: holds a program, which `packlane.load_program` opens in Python"
             )
-            raise PacklaneError(f"{self.folder}: holds {kind}, which `packlane.{loader}` opens in Python")
+
+    def require_task(self, task: Task) -> None:
+        if task != "program":
+            self.require_language_model()
+        elif self.task != "program":
+            raise PacklaneError(
+                f"{self.folder}: holds a language model, which `packlane.load` opens in Python"
+            )
         if task != self.task:
             (does, command), (wanted, _) = _TASKS[self.task], _TASKS[task]
             raise PacklaneError(

@@ -1,5 +1,6 @@
 """Builds the Arm kernels that a model needs on any machine, with the Clang of the extra `cross`."""
 
+import functools
 import importlib.util
 import os
 import sys
@@ -29,6 +30,11 @@ def offer_arm_kernels() -> None:
         _core.set_kernel_builder(list(_CPUS), names, _cached_object)
 
 
+@functools.cache
+def _sources_checksum() -> str:
+    return checksum(sorted(path for path in _SOURCES.rglob("*") if path.is_file()))
+
+
 def _cached_object(instruction_set: str, name: str) -> str:
     """An object is named after its own checksum, so a damaged one is built again."""
     from importlib.metadata import version
@@ -36,8 +42,7 @@ def _cached_object(instruction_set: str, name: str) -> str:
     from .._system.children import running
     from .cache import writable_folder
 
-    sources = checksum(sorted(path for path in _SOURCES.rglob("*") if path.is_file()))
-    folder = writable_folder(KERNELS) / key_of(sources, version("ziglang"), instruction_set)
+    folder = writable_folder(KERNELS) / key_of(_sources_checksum(), version("ziglang"), instruction_set)
     for built in folder.glob(f"{name}-*.o"):
         if built.stem == f"{name}-{checksum([built])}":
             return str(built)

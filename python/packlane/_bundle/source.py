@@ -9,8 +9,7 @@ from .checksums import checksum
 
 
 def source_of(bundle: Bundle, moved_to: Path | None = None, *, afresh: bool = False) -> _core.GgufFile:
-    if bundle.task == "program":
-        bundle.require_task("generate")
+    bundle.require_language_model()
     path = moved_to or bundle.manifest.source_path
     if not path.is_file():
         raise PacklaneError(

@@ -55,6 +55,7 @@ class Encoder:
     def __init__(self, recipe: Recipe, metadata: Mapping[str, Any], tensors: Sequence[SourceTensor]) -> None:
         self._mix = parse_mix(recipe.mix)
         self._tensors = tensors
+        self._ggml_ids = {entry["name"]: entry["ggml_id"] for entry in _core.formats()}
         self._threads = recipe.threads or cpu_quota() or len(os.sched_getaffinity(0))
         shapes = {tensor.name: tensor.shape for tensor in tensors}
         matrices = {tensor.name: tensor.shape for tensor in tensors if not tensor.fixed_type}
@@ -69,8 +70,7 @@ class Encoder:
 
     def ggml_type_of(self, tensor: SourceTensor) -> int:
         name = self.type_of(tensor).replace("Q8_ROW", "Q8_0")
-        ids = {entry["name"]: entry["ggml_id"] for entry in _core.formats()}
-        return int(ids[name] if name in ids else gguf.GGMLQuantizationType[name])
+        return int(self._ggml_ids[name] if name in self._ggml_ids else gguf.GGMLQuantizationType[name])
 
     def is_copied(self, tensor: SourceTensor) -> bool:
         is_adapted = any(tensor.name in adapter.names for adapter in self._adapters)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -22,9 +21,7 @@ def quantize(source: Path, output: Path, recipe: Recipe, *, allow_requantize: bo
     mix = parse_mix(recipe.mix)
     file = _core.GgufFile(source)
     result = Output(output, [*file.paths, recipe.imatrix, *recipe.loras], is_gguf=True)
-    with ExitStack() as stack:
-        draft = stack.enter_context(gguf_draft(result))
-        stack.enter_context(unchanged(file))
+    with gguf_draft(result) as draft, unchanged(file):
         tensors = [_source_tensor(file, source, name) for name in file.tensors()]
         if all(tensor.fixed_type for tensor in tensors):
             raise PacklaneError(f"{source}: has no matrix to quantize")

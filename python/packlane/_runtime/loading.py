@@ -27,8 +27,7 @@ def load_parts(
     bundle: Bundle, threads: int | None, device: str | None, chat_template: str | None = None
 ) -> tuple[LoadedModule, Future[Tokenizer]]:
     """A bundle without a usable tokenizer still takes ids, so that error waits in the future."""
-    if bundle.task == "program":
-        bundle.require_task("generate")
+    bundle.require_language_model()
     chosen = _checked_device(bundle, device)
     # Both take long to load. The tokenizer's temporaries are gone before the KV cache is made.
     with ThreadPoolExecutor(1) as loader:
