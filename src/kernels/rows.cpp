@@ -45,8 +45,8 @@ void multiply_head(const HeadLinear& call, const FormatTable& format, size_t hea
   for (size_t row = 0; row < call.rows; row += kPanelRows) {
     float panel[kHeadLinearTokens * kPanelRows];
     const size_t rows = smaller(kPanelRows, call.rows - row);
-    format.multiply_panel(matrix + row * (call.matrix_bytes / call.rows), call.activations,
-                          call.columns, {0, count}, output_to(panel, rows), 0);
+    format.matmul(matrix + row * (call.matrix_bytes / call.rows), call.activations, call.columns,
+                  count, output_to(panel, rows), {0, rows});
     for (size_t token = 0; token < count; ++token) {
       for (size_t i = 0; i < rows; i += kLanes) {
         store(y + token * call.heads * call.rows + row + i, load<Floats>(panel + token * rows + i));

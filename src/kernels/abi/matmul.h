@@ -23,7 +23,7 @@ enum class Combine : size_t {
 
 /// Room for what PrepareRow writes.
 constexpr size_t prepared_row_bytes(bool dense, size_t columns) {
-  return dense ? columns * sizeof(float) : columns / kGroupSize * 48;
+  return dense ? columns * sizeof(float) : columns / kGroupSize * 52;
 }
 
 /// Room for what PrepareRows writes.

@@ -56,7 +56,7 @@ void decode_packed_stretch(const uint8_t* bytes, size_t rows, size_t columns, si
 #ifdef __AVX512F__
       const auto group = unpack_pair(weight, low + block, high + block, i % Weight::kBlockGroups);
 #else
-      const auto group = weight.unpack(low + block, i % Weight::kBlockGroups);
+      const auto group = Format::unpack(weight.block_at(low + block), i % Weight::kBlockGroups);
 #endif
       PACKLANE_UNROLL
       for (size_t j = 0; j < kGroupVectors; ++j) {
@@ -186,27 +186,23 @@ struct AmxActivations {
 
 template <StretchDecoder* kDecode>
 struct AmxKernels : AmxActivations {
-  /// `tokens` must be the whole batch.
-  static void multiply_panel(const uint8_t* weight, const void* activations, size_t columns,
-                             Range tokens, const Output& output, size_t row) {
-    multiply_amx_panel(kDecode, weight, activations, columns, tokens.last, output, row);
+  static void matmul(const uint8_t* weight, const void* activations, size_t columns, size_t tokens,
+                     const Output& output, Range rows) {
+    for (size_t row = rows.first; row < rows.last; row += kPanelRows) {
+      multiply_amx_panel(kDecode, weight, activations, columns, tokens, output, row);
+    }
   }
 
   static void matvec(const uint8_t* weight, const void* activations, size_t columns,
                      const Output& output, Range rows) {
-    for (size_t row = rows.first; row < rows.last; row += kPanelRows) {
-      multiply_panel(weight, activations, columns, {0, 1}, output, row);
-    }
+    matmul(weight, activations, columns, 1, output, rows);
   }
 
-  static void matmul(const Matmul& call, size_t group, size_t groups) {
+  static void run(const Matmul& call, size_t group, size_t groups) {
     request_tiles();
     const Product& product = call.product;
-    const Range rows = share(product.output.rows, kPanelRows, group, groups, product.shares);
-    for (size_t row = rows.first; row < rows.last; row += kPanelRows) {
-      multiply_panel(product.weight, product.activations, product.columns,
-                     {0, valid_rows(call.tokens)}, {product.output}, row);
-    }
+    matmul(product.weight, product.activations, product.columns, valid_rows(call.tokens),
+           {product.output}, share(product.output.rows, kPanelRows, group, groups, product.shares));
   }
 };
 

@@ -82,9 +82,7 @@ struct ExpertMultiplier {
       format.matvec(matrix, activations, product.columns, output, part);
       return;
     }
-    for (size_t row = part.first; row < part.last; row += kPanelRows) {
-      format.multiply_panel(matrix, activations, product.columns, {0, run.tokens}, output, row);
-    }
+    format.matmul(matrix, activations, product.columns, run.tokens, output, part);
   }
 
   const ExpertProduct& product;

@@ -13,24 +13,28 @@ PACKLANE_INLINE Floats scattered_scale(TileBlock block) {
   return load_halves(halves);
 }
 
+/// The nibbles that go with indices 4n to 4n + 3, one in each byte.
+PACKLANE_INLINE Words nibbles(TileBlock block, size_t n) {
+  return spread_fields(block.word(32 + n / 2 * 4), n % 2 * 16, 4);
+}
+
 struct Format {
   static constexpr size_t kBlockElements = 256;
   static constexpr size_t kBlockBytes = 56;
-  static constexpr bool kPrefersLoop = true;
   using Group = CodeGroup<18, 9, 2>;
+  using Book = ShiftedTernaryCodebook;
+  using Block = CodebookBlock<Format>;
 
-  PACKLANE_INLINE static Group unpack(TileBlock block, size_t index) {
+  PACKLANE_INLINE static Indices indices(TileBlock block, size_t n) {
+    return {block.word(4 * n), nibbles(block, n) & 0x07070707U};
+  }
+
+  PACKLANE_INLINE static Group unpack(const Block& block, size_t index) {
     Group group = {};
-    const auto nibbles_at = [block](size_t n) {
-      return spread_fields(block.word(32 + n / 2 * 4), n % 2 * 16, 4);
-    };
-    const auto indices_at = [&](size_t n) {
-      return Indices{block.word(4 * n), nibbles_at(n) & 0x07070707U};
-    };
     const auto shifts_down_at = [&](size_t n) {
-      return ((nibbles_at(n) >> 3) & kEachByte) * 0xffU;
+      return ((nibbles(block, n) >> 3) & kEachByte) * 0xffU;
     };
-    look_up_group<ShiftedTernaryCodebook>(indices_at, shifts_down_at, index, group.codes);
+    block.look_up_group(shifts_down_at, index, group.codes);
     PACKLANE_UNROLL
     for (size_t part = 0; part < 2; ++part) {
       const size_t first = index % 4 / 2 * 16 + index % 2 * 6 + part * 3;

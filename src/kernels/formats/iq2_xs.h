@@ -15,20 +15,25 @@ PACKLANE_INLINE Words code_bytes(TileBlock block, size_t index, size_t byte) {
 struct Format {
   static constexpr size_t kBlockElements = 256;
   static constexpr size_t kBlockBytes = 74;
-  static constexpr bool kPrefersLoop = true;
   using Group = CodeGroup<86, 43, 2>;
+  using Book = SignedCodebook<codebooks::kIq2Xs, Group::kZero>;
+  using Block = CodebookBlock<Format>;
 
-  PACKLANE_INLINE static Group unpack(TileBlock block, size_t index) {
+  PACKLANE_INLINE static Indices indices(TileBlock block, size_t n) {
+    return {code_bytes(block, n, 0), code_bytes(block, n, 1) & kEachByte};
+  }
+
+  PACKLANE_INLINE static const uint8_t* whole_indices(TileBlock block, size_t n) {
+    return block.at(2 + 8 * n);
+  }
+
+  PACKLANE_INLINE static Group unpack(const Block& block, size_t index) {
     Group group = {};
-    const auto indices_at = [block](size_t n) {
-      return Indices{code_bytes(block, n, 0), code_bytes(block, n, 1) & kEachByte};
-    };
     Words codes[kGroupVectors];
-    const auto signs_at = [block](size_t n) {
+    const auto signs_at = [&block](size_t n) {
       return with_even_parity((code_bytes(block, n, 1) >> 1) & 0x7f7f7f7fU);
     };
-    look_up_group<SignedCodebook<codebooks::kIq2Xs, Group::kZero>>(indices_at, signs_at, index,
-                                                                   codes);
+    block.look_up_group(signs_at, index, codes);
     PACKLANE_UNROLL
     for (size_t j = 0; j < kGroupVectors; ++j) {
       constexpr size_t kOrder[] = {0, 1, 4, 5, 2, 3, 6, 7};

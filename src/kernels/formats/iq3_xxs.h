@@ -7,17 +7,24 @@ namespace packlane::kernels::iq3_xxs {
 struct Format {
   static constexpr size_t kBlockElements = 256;
   static constexpr size_t kBlockBytes = 98;
-  static constexpr bool kPrefersLoop = true;
   using Group = CodeGroup<124, 62>;
+  using Book = SignedCodebook<codebooks::kIq3Xxs, Group::kZero>;
+  using Block = CodebookBlock<Format>;
 
-  PACKLANE_INLINE static Group unpack(TileBlock block, size_t index) {
+  PACKLANE_INLINE static Indices indices(TileBlock block, size_t n) {
+    return {block.word(2 + 4 * n), Words{}};
+  }
+
+  PACKLANE_INLINE static const uint8_t* whole_indices(TileBlock block, size_t n) {
+    return block.at(2 + 4 * n);
+  }
+
+  PACKLANE_INLINE static Group unpack(const Block& block, size_t index) {
     Group group = {};
-    const auto indices_at = [block](size_t n) { return Indices{block.word(2 + 4 * n), {}}; };
-    const auto signs_at = [block](size_t n) {
+    const auto signs_at = [&block](size_t n) {
       return with_even_parity(spread_fields(block.word(66 + 4 * n), 0, 7));
     };
-    look_up_group<SignedCodebook<codebooks::kIq3Xxs, Group::kZero>>(indices_at, signs_at, index,
-                                                                    group.codes);
+    block.look_up_group(signs_at, index, group.codes);
     group.scale[0] = block.half(0) * 0.25F * odd_multiplier(block.word(66 + 4 * index), 28, 4);
     return group;
   }

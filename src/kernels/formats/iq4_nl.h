@@ -12,7 +12,7 @@ struct Format {
   template <class Block>
   PACKLANE_INLINE static GroupIn<Group, Block> unpack(Block block, size_t /*index*/) {
     GroupIn<Group, Block> group = {};
-    look_up_split_nibbles(kLevelCodes<codebooks::kIq4Levels, Group::kZero>, block, 2, group.codes);
+    look_up_iq4_levels(block, 2, group.codes);
     group.scale[0] = block.half(0);
     return group;
   }

@@ -7,6 +7,7 @@ namespace packlane::kernels::q3_k {
 struct Format {
   static constexpr size_t kBlockElements = 256;
   static constexpr size_t kBlockBytes = 110;
+  static constexpr bool kSharesManyWords = true;
   using Group = CodeGroup<7, 4, 2>;
 
   template <class Block>

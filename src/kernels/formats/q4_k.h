@@ -7,7 +7,6 @@ namespace packlane::kernels::q4_k {
 struct Format {
   static constexpr size_t kBlockElements = 256;
   static constexpr size_t kBlockBytes = 144;
-  static constexpr bool kPrefersLoop = true;
   using Group = OffsetGroup<15>;
 
   template <class Block>

@@ -7,7 +7,7 @@ namespace packlane::kernels::q5_k {
 struct Format {
   static constexpr size_t kBlockElements = 256;
   static constexpr size_t kBlockBytes = 176;
-  static constexpr bool kPrefersLoop = true;
+  static constexpr bool kSharesManyWords = true;
   using Group = OffsetGroup<31>;
 
   template <class Block>

@@ -7,7 +7,6 @@ namespace packlane::kernels::q6_k {
 struct Format {
   static constexpr size_t kBlockElements = 256;
   static constexpr size_t kBlockBytes = 210;
-  static constexpr bool kPrefersLoop = true;
   using Group = CodeGroup<63, 32, 2>;
 
   template <class Block>

@@ -36,14 +36,16 @@ struct ByteSteps {
     return codes[step];
   }
 
-  PACKLANE_INLINE static const void* activations_for(const Activations& x, size_t step) {
+  template <class Token>
+  PACKLANE_INLINE static const void* activations_for(const Token& x, size_t step) {
     return x.codes + 4 * step;
   }
 };
 
 /// Writes the row's groups `stride` apart. A NaN or an infinity lives on in the scale.
-template <class Group, class Activations>
-void quantize_row(const InputRow& row, size_t columns, Activations* out, size_t stride) {
+template <class Group, class Form>
+void quantize_row(const InputRow& row, size_t columns, typename Form::Activations* out,
+                  size_t stride) {
   for (size_t column = 0; column < columns; column += kGroupSize, out += stride) {
     Floats values[4];
     PACKLANE_UNROLL
@@ -66,7 +68,9 @@ void quantize_row(const InputRow& row, size_t columns, Activations* out, size_t 
     PACKLANE_UNROLL
     for (size_t part = 0; part < Group::kParts; ++part) {
       const int32_t sum = Group::kParts == 1 ? sums[0] + sums[1] : sums[part];
-      out->factors.terms[part] = -Group::kZero * sum;
+      if constexpr (!Form::kCentred) {
+        out->factors.terms[part] = -Group::kZero * sum;
+      }
       if constexpr (Group::kHasOffset) {
         out->factors.terms[kFirstOffsetTerm<Group> + part] =
             bits_as<int32_t>(static_cast<float>(sum) * scale);

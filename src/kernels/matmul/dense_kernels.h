@@ -36,6 +36,13 @@ class DenseKernels {
     }
   }
 
+  static void matmul(const uint8_t* weight, const void* activations, size_t columns, size_t tokens,
+                     const Output& output, Range rows) {
+    for (size_t row = rows.first; row < rows.last; row += kPanelRows) {
+      multiply_panel(weight, activations, columns, {0, tokens}, output, row);
+    }
+  }
+
   static void multiply_panel(const uint8_t* weight, const void* activations, size_t columns,
                              Range tokens, const Output& output, size_t first_row) {
     const auto* elements = reinterpret_cast<const Element*>(weight);

@@ -37,6 +37,11 @@ template <class Format>
 void matmul(const Product& product, size_t tokens, size_t group, size_t groups) {
   const Output output = {product.output};
   const size_t quads = divide_up(tokens, kQuadTokens);
+  if (quads == 1) {
+    KernelsOf<Format>::matmul(product.weight, product.activations, product.columns, tokens, output,
+                              share(output.rows, kPanelRows, group, groups, product.shares));
+    return;
+  }
   const Range items =
       share(divide_up(output.rows, kPanelRows) * quads, 1, group, groups, product.shares);
   for (size_t item = items.first; item < items.last;) {

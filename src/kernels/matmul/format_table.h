@@ -10,7 +10,7 @@ namespace packlane::kernels {
 struct FormatTable {
   template <class Format, class Kernels>
   static FormatTable of() {
-    return {Kernels::prepare_row, Kernels::prepare_token, Kernels::matvec, Kernels::multiply_panel,
+    return {Kernels::prepare_row, Kernels::prepare_token, Kernels::matvec, Kernels::matmul,
             requires { typename Format::Element; }};
   }
 
@@ -19,8 +19,8 @@ struct FormatTable {
                         size_t tokens);
   void (*matvec)(const uint8_t* weight, const void* activations, size_t columns,
                  const Output& output, Range rows);
-  void (*multiply_panel)(const uint8_t* weight, const void* activations, size_t columns,
-                         Range tokens, const Output& output, size_t row);
+  void (*matmul)(const uint8_t* weight, const void* activations, size_t columns, size_t tokens,
+                 const Output& output, Range rows);
   bool is_dense;
 };
 

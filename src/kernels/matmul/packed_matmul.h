@@ -97,15 +97,15 @@ class PackedMatmul {
     for (size_t token = tokens.first; token < tokens.last; token += kBatchTokens) {
       const size_t batch = smaller(kBatchTokens, tokens.last - token);
       QuadTotals totals[kBatchTokens / kQuadTokens];
-      multiply_panel(weight, row / kTileRows, x + token * weight.groups,
-                     divide_up(batch, kQuadTokens), totals);
+      multiply_panel(weight, row / kTileRows, x + token * weight.groups, batch, totals);
       write_totals(totals, {token, token + batch}, output, row);
     }
   }
 
  private:
   static void multiply_panel(const Weight& weight, size_t first_tile, const Activations* x,
-                             size_t quads, QuadTotals* totals) {
+                             size_t tokens, QuadTotals* totals) {
+    const size_t quads = divide_up(tokens, kQuadTokens);
     constexpr size_t kGroupBytes = Weight::kTileBlockBytes / Weight::kBlockGroups;
     Unpacked stretch[kStretchGroups];
     for (size_t first = 0; first < weight.groups; first += kStretchGroups) {
@@ -121,8 +121,10 @@ class PackedMatmul {
       StretchFetch fetch = {next, next + kStretchGroups * kGroupBytes, weight.tile_bytes,
                             divide_up(kStretchGroups * kGroupBytes, quads * count * kCacheLine)};
       for (size_t quad = 0; quad < quads; ++quad) {
-        multiply_quad(stretch, count, x + (quad * weight.groups + first) * kQuadTokens,
-                      weight.groups * kQuadTokens, first == 0, totals[quad], fetch);
+        const auto multiply =
+            tokens - quad * kQuadTokens <= 2 ? multiply_quad<2> : multiply_quad<kQuadTokens>;
+        multiply(stretch, count, x + (quad * weight.groups + first) * kQuadTokens,
+                 weight.groups * kQuadTokens, first == 0, totals[quad], fetch);
       }
     }
   }
@@ -130,21 +132,23 @@ class PackedMatmul {
   __attribute__((noinline)) static void unpack_stretch(const Weight& weight, const uint8_t* bytes,
                                                        size_t groups, size_t tile, Unpacked* out) {
     for (const Unpacked* end = out + groups; out != end; bytes += Weight::kTileBlockBytes) {
-      PACKLANE_UNROLL
-      for (size_t index = 0; index < Weight::kBlockGroups; ++index, ++out) {
-        out->set_tile(tile, weight.unpack(bytes, index));
-      }
+      const auto block = weight.block_at(bytes);
+      for_each_group<Format>([&](size_t index) __attribute__((always_inline)) {
+        (out++)->set_tile(tile, Format::unpack(block, index));
+      });
     }
   }
 
+  /// The first `kTokens` tokens of a quad.
+  template <size_t kTokens>
   __attribute__((noinline)) static void multiply_quad(const Unpacked* group, size_t count,
                                                       const Activations* x, size_t quad_stride,
                                                       bool is_first, QuadTotals& stored,
                                                       StretchFetch& stored_fetch) {
     StretchFetch fetch = stored_fetch;
-    QuadTotals totals;
+    WideFloats totals[kTokens * kPanelVectors];
     PACKLANE_UNROLL
-    for (size_t i = 0; i < kQuadTokens * kPanelVectors; ++i) {
+    for (size_t i = 0; i < kTokens * kPanelVectors; ++i) {
       totals[i] = is_first ? WideFloats{} : stored[i];
     }
     for (const Unpacked* end = group + count; group != end; ++group, x += kQuadTokens) {
@@ -153,10 +157,10 @@ class PackedMatmul {
         __builtin_prefetch(reinterpret_cast<const uint8_t*>(x + quad_stride) + line);
       }
       fetch.advance();
-      add_group<Group, Form, kQuadTokens, kPanelVectors>(*group, x, totals);
+      add_group<Group, Form, kTokens, kPanelVectors>(*group, x, totals);
     }
     PACKLANE_UNROLL
-    for (size_t i = 0; i < kQuadTokens * kPanelVectors; ++i) {
+    for (size_t i = 0; i < kTokens * kPanelVectors; ++i) {
       stored[i] = totals[i];
     }
     stored_fetch.next = fetch.next;

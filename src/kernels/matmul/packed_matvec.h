@@ -1,5 +1,5 @@
-// One token times a packed weight. Bound by memory, of which a core gets more from two forward
-// streams than from one.
+// One token, or a few, times a packed weight. Bound by memory, of which a core gets more from two
+// forward streams than from one. A group goes straight from its unpacking to its products.
 #pragma once
 
 #include "kernels/matmul/products.h"
@@ -39,19 +39,17 @@ template <class Format>
 PACKLANE_INLINE void fetch_ahead_of(const uint8_t* block, size_t group) {
   using Weight = TiledWeight<Format>;
   constexpr size_t kBlockLines = divide_up(Weight::kTileBlockBytes, kCacheLine);
-  constexpr size_t kLongBlockLines = 24;
   const Range lines = share(kBlockLines, 1, group, Weight::kBlockGroups);
-  if constexpr (kWideLanes > kLanes) {
+  constexpr size_t kFurtherBytes = 3 * kNearBytes / 2;
+  if constexpr (kLoopsOverGroups<Format>) {
+    constexpr size_t kGroupBytes = Weight::kTileBlockBytes / Weight::kBlockGroups;
+    fetch_lines<kIntoL1>(block + group * kGroupBytes + kFurtherBytes,
+                         {0, divide_up(kGroupBytes, kCacheLine)});
+  } else if constexpr (kWideLanes > kLanes) {
     fetch_lines<kIntoL2>(block + kFarBytes, lines);
     fetch_lines<kIntoL1>(block + kNearBytes, lines);
-  } else if constexpr (kLoopsOverGroups<Format>) {
-    constexpr size_t kGroupBytes = Weight::kTileBlockBytes / Weight::kBlockGroups;
-    fetch_lines<kIntoL1>(block + group * kGroupBytes + 3 * kNearBytes / 2,
-                         {0, divide_up(kGroupBytes, kCacheLine)});
-  } else if constexpr (kBlockLines < kLongBlockLines) {
-    fetch_lines<kIntoL1>(block + kNearBytes, lines);
-  } else if (group == 0) {
-    fetch_lines<kIntoL1>(block + 2 * kNearBytes, {0, kBlockLines});
+  } else {
+    fetch_lines<kIntoL1>(block + (Weight::kBlockGroups == 1 ? kNearBytes : kFurtherBytes), lines);
   }
 }
 
@@ -63,12 +61,13 @@ struct RowHalves {
         pairs(divide_up(rows.last - rows.first, 2 * kTileRows)),
         high_tile(divide_up(rows.last, kTileRows) - pairs) {}
 
-  PACKLANE_INLINE void write(const Output& output, size_t pair, Floats low, Floats high) const {
+  __attribute__((noinline)) void write(const Output& output, size_t token, size_t pair, Floats low,
+                                       Floats high) const {
     // A gate reads what it overwrites, so no row may be written twice.
     if (low_tile + pair < high_tile) {
-      output.write(0, (low_tile + pair) * kTileRows, low);
+      output.write(token, (low_tile + pair) * kTileRows, low);
     }
-    output.write(0, (high_tile + pair) * kTileRows, high);
+    output.write(token, (high_tile + pair) * kTileRows, high);
   }
 
   size_t low_tile;
@@ -76,39 +75,73 @@ struct RowHalves {
   size_t high_tile;
 };
 
-/// Flattened, because GCC keeps a group in memory across a prefetch if a lambda that refers to it
-/// is inlined late. That makes the loop up to five times slower.
-template <class Format>
-__attribute__((flatten)) void packed_matvec(const TiledWeight<Format>& weight,
-                                            const ByteActivations* activations,
-                                            const Output& output, Range rows) {
+/// Where a tile's products stand. The activations are laid out [groups][tokens].
+template <class Format, size_t kTokens>
+struct TileStream {
   using Group = typename Format::Group;
   using Form = MatvecForm<Group>;
   using Weight = TiledWeight<Format>;
-  struct Stream {
-    const uint8_t* block;
-    const ByteActivations* x;
-    Floats totals[1];
-  };
 
+  /// GCC keeps the words that a block's groups share. Where that leaves too few of 16 registers
+  /// for the sums, each group reads its words anew.
+  static constexpr bool kRereads = kVectorRegisters <= 16 && (requires {
+                                     Format::kSharesManyWords;
+                                   } || (kTokens > 1 && Group::kParts > 1));
+
+  PACKLANE_INLINE void add_block(const Weight& weight) {
+    const auto block = weight.block_at(bytes);
+    const uint8_t* ahead = bytes;
+    for_each_group<Format>([&](size_t group) __attribute__((always_inline)) {
+      if constexpr (kRereads) {
+        __asm__ volatile("" : : : "memory");
+      }
+      if constexpr (Weight::kBlockGroups > 1 && !kLoopsOverGroups<Format>) {
+        // GCC would move all of a block's fetches to its start, where they wait for each other.
+        // That halves the rate of Q6_K.
+        wait_for(totals[0], ahead);
+      }
+      fetch_ahead_of<Format>(ahead, group);
+      add_group<Group, Form, kTokens, 1>(FreshGroup<Group, Form>{Format::unpack(block, group)}, x,
+                                         totals);
+      x += kTokens;
+      PACKLANE_UNROLL
+      for (Floats& total : totals) {
+        keep_in_register(total);
+      }
+    });
+    bytes += Weight::kTileBlockBytes;
+  }
+
+  const uint8_t* bytes;
+  const typename Form::Activations* x;
+  Floats totals[kTokens];
+};
+
+/// Flattened, because GCC keeps a group in memory across a prefetch if a lambda that refers to it
+/// is inlined late. That makes the loop up to five times slower.
+template <size_t kTokens, class Format, class Activations>
+__attribute__((noinline, flatten)) void packed_matvec(const TiledWeight<Format>& weight,
+                                                      const Activations* activations,
+                                                      const Output& output, Range rows) {
   const RowHalves halves(rows);
   for (size_t pair = 0; pair < halves.pairs; ++pair) {
-    // The streams change places after each block, so that the loop holds one block's code.
-    Stream current = {weight.tile(halves.low_tile + pair), activations, {}};
-    Stream waiting = {weight.tile(halves.high_tile + pair), activations, {}};
-    for (const ByteActivations* end = activations + weight.groups; current.x != end;) {
-      for_each_group<Format>([&](size_t group) __attribute__((always_inline)) {
-        fetch_ahead_of<Format>(current.block, group);
-        add_group<Group, Form, 1, 1>(FreshGroup<Group, Form>{weight.unpack(current.block, group)},
-                                     current.x++, current.totals);
-        keep_in_register(current.totals[0]);
-      });
-      const Stream advanced = {
-          current.block + Weight::kTileBlockBytes, current.x, {current.totals[0]}};
-      current = waiting;
-      waiting = advanced;
+    TileStream<Format, kTokens> current = {weight.tile(halves.low_tile + pair), activations, {}};
+    TileStream<Format, kTokens> waiting = {weight.tile(halves.high_tile + pair), activations, {}};
+    for (const Activations* end = activations + weight.groups * kTokens; current.x != end;) {
+      current.add_block(weight);
+      if constexpr (Format::kBlockElements == kGroupSize && kTokens == 1) {
+        waiting.add_block(weight);
+      } else {
+        // The streams change places, so that the loop holds one block's code.
+        const auto advanced = current;
+        current = waiting;
+        waiting = advanced;
+      }
     }
-    halves.write(output, pair, current.totals[0], waiting.totals[0]);
+    PACKLANE_UNROLL
+    for (size_t token = 0; token < kTokens; ++token) {
+      halves.write(output, token, pair, current.totals[token], waiting.totals[token]);
+    }
   }
 }
 

@@ -7,16 +7,16 @@
 namespace packlane::kernels {
 
 /// Flattened for the same reason as `packed_matvec`.
-template <class Format>
+template <class Format, class Activations>
 __attribute__((flatten)) void paired_matvec(const TiledWeight<Format>& weight,
-                                            const ByteActivations* activations,
-                                            const Output& output, Range rows) {
+                                            const Activations* activations, const Output& output,
+                                            Range rows) {
   using Weight = TiledWeight<Format>;
   const RowHalves halves(rows);
   const uint8_t* low = weight.tile(halves.low_tile);
   const uint8_t* high = weight.tile(halves.high_tile);
   for (size_t pair = 0; pair < halves.pairs; ++pair) {
-    const ByteActivations* x = activations;
+    const Activations* x = activations;
     WideFloats totals[1] = {};
     for (const uint8_t* end = low + weight.tile_bytes; low != end;
          low += Weight::kTileBlockBytes, high += Weight::kTileBlockBytes) {
@@ -28,7 +28,7 @@ __attribute__((flatten)) void paired_matvec(const TiledWeight<Format>& weight,
         keep_in_register(totals[0]);
       }
     }
-    halves.write(output, pair, lower_half(totals[0]), upper_half(totals[0]));
+    halves.write(output, 0, pair, lower_half(totals[0]), upper_half(totals[0]));
   }
 }
 

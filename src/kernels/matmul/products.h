@@ -29,6 +29,10 @@ PACKLANE_INLINE void add_group(const Weights& weights, const typename Form::Acti
   constexpr bool kHasZero = Group::kZero != 0 && !Form::kCentred;
   PACKLANE_UNROLL
   for (size_t part = 0; part < Group::kParts; ++part) {
+    if constexpr (kVectors > 1 && kVectorRegisters <= 16) {
+      // The totals stay in memory, or GCC would spill the sums of the steps to keep some of them.
+      __asm__ volatile("" : "+m"(totals) : : "memory");
+    }
     Dots dots[kTokens * kVectors];
     PACKLANE_UNROLL
     for (size_t i = 0; i < kTokens * kVectors; ++i) {
@@ -37,7 +41,7 @@ PACKLANE_INLINE void add_group(const Weights& weights, const typename Form::Acti
     Form::template add_dots<kPartSteps, kTokens, kVectors>(weights, x, part * kPartSteps, dots);
     PACKLANE_UNROLL
     for (size_t i = 0; i < kTokens * kVectors; ++i) {
-      const GroupFactors& factors = x[i / kVectors].factors;
+      const auto& factors = x[i / kVectors].factors;
       if constexpr (Group::kHasOffset) {
         const auto sum =
             splat<Totals>(bits_as<float>(factors.terms[kFirstOffsetTerm<Group> + part]));

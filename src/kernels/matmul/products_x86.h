@@ -5,55 +5,47 @@
 
 namespace packlane::kernels {
 
-/// Every form here multiplies a vector of rows with one word of a token at each step. Its
-/// `sum_steps<kSteps>(dots, add)` calls add(sums, step, multiply) for each step, and adds to
-/// `dots`.
-template <class Form>
-struct WordByWord {
-  template <size_t kSteps, size_t kTokens, size_t kVectors, class Weights, class Token, class Dots>
-  PACKLANE_INLINE static void add_dots(const Weights& weights, const Token* x, size_t first_step,
-                                       Dots& dots) {
-    using Codes = decltype(weights.codes(0, 0));
-    Form::template sum_steps<kSteps>(dots, [&](auto& sums, size_t step, const auto& multiply) {
-      Codes rows[kVectors];
-      PACKLANE_UNROLL
-      for (size_t vector = 0; vector < kVectors; ++vector) {
-        rows[vector] = weights.codes(vector, first_step + step);
-      }
-      PACKLANE_UNROLL
-      for (size_t token = 0; token < kTokens; ++token) {
-        const auto codes = splat_word<Codes>(Form::activations_for(x[token], first_step + step));
-        PACKLANE_UNROLL
-        for (size_t vector = 0; vector < kVectors; ++vector) {
-          multiply(sums[token * kVectors + vector], rows[vector], codes);
-        }
-      }
-    });
+/// Every form here multiplies a vector of rows with one word of a token at each step. This calls
+/// `multiply(i, rows, word)` for each product of a step, where i counts [tokens][vectors].
+template <class Form, size_t kTokens, size_t kVectors, class Weights, class Multiply>
+PACKLANE_INLINE void for_each_product(const Weights& weights, const typename Form::Activations* x,
+                                      size_t step, const Multiply& multiply) {
+  using Codes = decltype(weights.codes(0, 0));
+  Codes rows[kVectors];
+  PACKLANE_UNROLL
+  for (size_t vector = 0; vector < kVectors; ++vector) {
+    rows[vector] = weights.codes(vector, step);
   }
-
- private:
-  WordByWord() = default;
-  friend Form;
-};
+  PACKLANE_UNROLL
+  for (size_t token = 0; token < kTokens; ++token) {
+    const auto word = splat_word<Codes>(Form::activations_for(x[token], step));
+    PACKLANE_UNROLL
+    for (size_t vector = 0; vector < kVectors; ++vector) {
+      multiply(token * kVectors + vector, rows[vector], word);
+    }
+  }
+}
 
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
 
 /// One instruction adds the products of four unsigned and four signed bytes to each lane.
-struct VnniForm : ByteSteps, WordByWord<VnniForm> {
+struct VnniForm : ByteSteps {
   static constexpr bool kCentred = false;
 
-  template <size_t kSteps, class Sums, class Add>
-  PACKLANE_INLINE static void sum_steps(Sums& dots, const Add& add_step) {
+  template <size_t kSteps, size_t kTokens, size_t kVectors, class Weights, class Dots>
+  PACKLANE_INLINE static void add_dots(const Weights& weights, const Activations* x,
+                                       size_t first_step, Dots& dots) {
     PACKLANE_UNROLL
-    for (size_t step = 0; step < kSteps; ++step) {
-      add_step(dots, step, [](auto& sum, auto weights, auto x) {
+    for (size_t step = first_step; step < first_step + kSteps; ++step) {
+      for_each_product<VnniForm, kTokens, kVectors>(
+          weights, x, step, [&](size_t i, auto rows, auto word) {
       // GCC copies the sum before and after each use of the intrinsic.
 #ifdef __AVX512VNNI__
-        __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(x));
+            __asm__("vpdpbusd %2, %1, %0" : "+v"(dots[i]) : "v"(rows), "v"(word));
 #else
-        __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(weights), "x"(x));
+        __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(dots[i]) : "x"(rows), "x"(word));
 #endif
-      });
+          });
     }
   }
 };
@@ -91,35 +83,40 @@ using MatmulForm = VnniForm;
 
 #else
 
-// Unsigned bytes times signed bytes are summed in pairs, and no pair may exceed 16 bits.
+// Unsigned bytes times signed bytes are summed in pairs, and no pair may exceed 16 bits. The sums
+// are in assembly because, between the lane types of the intrinsics, GCC copies and spills them.
 
-PACKLANE_INLINE Ints dot_short_pairs(Words a, Words b) {
-  return bits_as<Ints>(_mm256_madd_epi16(native(a), native(b)));
+template <class Codes>
+PACKLANE_INLINE Codes dot_byte_pairs(Codes unsigned_codes, Codes signed_codes) {
+  Codes pairs;
+  __asm__("vpmaddubsw %2, %1, %0" : "=v"(pairs) : "v"(unsigned_codes), "v"(signed_codes));
+  return pairs;
 }
 
-PACKLANE_INLINE Words dot_byte_pairs(Words unsigned_codes, Words signed_codes) {
-  return bits_as<Words>(_mm256_maddubs_epi16(native(unsigned_codes), native(signed_codes)));
+template <class Codes>
+PACKLANE_INLINE void add_shorts(Codes value, Codes& sums) {
+  __asm__("vpaddw %1, %0, %0" : "+v"(sums) : "v"(value));
 }
 
-PACKLANE_INLINE Words dot_signed_byte_pairs(Words a, Words b) {
-  return bits_as<Words>(
-      _mm256_maddubs_epi16(_mm256_abs_epi8(native(a)), _mm256_sign_epi8(native(b), native(a))));
+template <class Codes>
+PACKLANE_INLINE auto dot_short_pairs(Codes a, Codes b) {
+  decltype(a < b) sums;
+  __asm__("vpmaddwd %2, %1, %0" : "=v"(sums) : "v"(a), "vm"(b));
+  return sums;
+}
+
+/// Keeps each product of two bytes, and leaves those of `from` without a sign.
+PACKLANE_INLINE void move_signs(Words& from, Words& to) {
+  to = bits_as<Words>(_mm256_sign_epi8(native(to), native(from)));
+  from = bits_as<Words>(_mm256_abs_epi8(native(from)));
 }
 
 #ifdef __AVX512F__
 
-PACKLANE_INLINE WideInts dot_short_pairs(WideWords a, WideWords b) {
-  return bits_as<WideInts>(_mm512_madd_epi16(native(a), native(b)));
-}
-
-PACKLANE_INLINE WideWords dot_byte_pairs(WideWords unsigned_codes, WideWords signed_codes) {
-  return bits_as<WideWords>(_mm512_maddubs_epi16(native(unsigned_codes), native(signed_codes)));
-}
-
-PACKLANE_INLINE WideWords dot_signed_byte_pairs(WideWords a, WideWords b) {
-  const __m512i with_signs_of_a = _mm512_mask_sub_epi8(native(b), _mm512_movepi8_mask(native(a)),
-                                                       _mm512_setzero_si512(), native(b));
-  return bits_as<WideWords>(_mm512_maddubs_epi16(_mm512_abs_epi8(native(a)), with_signs_of_a));
+PACKLANE_INLINE void move_signs(WideWords& from, WideWords& to) {
+  to = bits_as<WideWords>(_mm512_mask_sub_epi8(native(to), _mm512_movepi8_mask(native(from)),
+                                               _mm512_setzero_si512(), native(to)));
+  from = bits_as<WideWords>(_mm512_abs_epi8(native(from)));
 }
 
 #endif
@@ -131,51 +128,127 @@ PACKLANE_INLINE auto as_shorts(Vector value) {
   return bits_as<Lanes>(value);
 }
 
-/// Whether two products of codes and activations can overflow 16 bits.
+/// The most steps of a part whose pairs of products can be summed in 16 bits. It is 0 if even one
+/// pair can overflow.
 template <class Group>
-inline constexpr bool kHasLargeCodes = 2 * Group::kLargest * 127 > INT16_MAX;
-
-/// Sums pairs of bytes in 16 bits for as many steps as cannot overflow. Large codes are centred,
-/// and their signs move to the activations, which are never -128.
-template <class Group>
-struct PairForm : ByteSteps, WordByWord<PairForm<Group> > {
-  static constexpr bool kCentred = kHasLargeCodes<Group>;
-  static_assert(!kCentred || Group::kZero == 128);
-
-  template <class Codes>
-  PACKLANE_INLINE static Codes weights_for(const Codes* codes, size_t step) {
-    return kCentred ? codes[step] ^ 0x80808080U : codes[step];
+constexpr size_t safe_run(size_t largest_code) {
+  size_t steps = kGroupVectors / Group::kParts;
+  while (steps * 2 * largest_code * 127 > INT16_MAX) {
+    steps /= 2;
   }
+  return steps;
+}
 
-  template <size_t kSteps, class Sums, class Add>
-  PACKLANE_INLINE static void sum_steps(Sums& dots, const Add& add_step) {
-    constexpr size_t kRun = safe_run(kSteps);
+template <class Group>
+inline constexpr size_t kPlainRun = safe_run<Group>(Group::kLargest);
+
+/// The same for codes less their zero point.
+template <class Group>
+inline constexpr size_t kCentredRun =
+    safe_run<Group>(Group::kLargest - smaller(Group::kZero, Group::kLargest - Group::kZero));
+
+/// Sums the pairs of bytes of each run of `Form::kRun` steps in 16 bits, from `Form::start` on.
+template <class Form>
+struct RunsOfPairs : ByteSteps {
+  template <size_t kSteps, size_t kTokens, size_t kVectors, class Weights, class Token, class Dots>
+  PACKLANE_INLINE static void add_dots(const Weights& weights, const Token* x, size_t first_step,
+                                       Dots& dots) {
+    using Codes = decltype(weights.codes(0, 0));
     PACKLANE_UNROLL
-    for (size_t first = 0; first < kSteps; first += kRun) {
-      Sums pairs;
+    for (size_t first = first_step; first < first_step + kSteps; first += Form::kRun) {
+      Codes pairs[kTokens * kVectors];
       PACKLANE_UNROLL
-      for (size_t step = first; step < first + kRun; ++step) {
-        add_step(pairs, step, [&]<class Sum>(Sum& sum, auto weights, auto x) {
-          const auto products =
-              as_shorts(kCentred ? dot_signed_byte_pairs(weights, x) : dot_byte_pairs(weights, x));
-          sum = bits_as<Sum>(step == first ? products : as_shorts(sum) + products);
-          keep_in_register(sum);
-        });
+      for (size_t step = first; step < first + Form::kRun; ++step) {
+        for_each_product<Form, kTokens, kVectors>(
+            weights, x, step, [&](size_t i, Codes rows, Codes word) {
+              Form::make_unsigned(rows, word);
+              if (step == first) {
+                pairs[i] = dot_byte_pairs(rows, word);
+                Form::add_start(x[i / kVectors], first / Form::kRun, pairs[i]);
+              } else {
+                add_shorts(dot_byte_pairs(rows, word), pairs[i]);
+              }
+            });
       }
       PACKLANE_UNROLL
-      for (size_t i = 0; i < std::extent_v<Sums>; ++i) {
-        using Codes = std::conditional_t<sizeof(dots[0]) == sizeof(Words), Words, WideWords>;
-        dots[i] += dot_short_pairs(bits_as<Codes>(pairs[i]), Codes{} + 0x00010001U);
+      for (size_t i = 0; i < kTokens * kVectors; ++i) {
+        dots[i] += dot_short_pairs(pairs[i], Codes{} + 0x00010001U);
+        if constexpr (kSteps > Form::kRun) {
+          keep_in_register(dots[i]);
+        }
       }
     }
+  }
+
+  template <class Codes>
+  PACKLANE_INLINE static void make_unsigned(Codes& /*rows*/, Codes& /*word*/) {}
+
+  template <class Codes>
+  PACKLANE_INLINE static void add_start(const Activations& /*x*/, size_t /*run*/, Codes& /*sums*/) {
   }
 
  private:
-  static constexpr size_t safe_run(size_t steps) {
-    while (steps > 1 && steps * 2 * Group::kLargest * 127 > INT16_MAX) {
-      steps /= 2;
+  RunsOfPairs() = default;
+  friend Form;
+};
+
+template <class Group>
+struct PlainForm : RunsOfPairs<PlainForm<Group> > {
+  static constexpr bool kCentred = false;
+  static constexpr size_t kRun = kPlainRun<Group>;
+};
+
+/// Each run starts from its own share of the zero point's term. Its sums may wrap on the way, and
+/// only the centred result has to fit 16 bits, so a run is twice as long as a plain one.
+template <class Group>
+struct CentredForm : RunsOfPairs<CentredForm<Group> > {
+  static constexpr bool kCentred = true;
+  static constexpr size_t kRun = kCentredRun<Group>;
+  static constexpr size_t kRuns = kGroupVectors / kRun;
+
+  struct Activations {
+    int8_t codes[kGroupSize];
+    struct {
+      float scale;
+      /// For each run, the two 16-bit sums that it starts from.
+      uint32_t terms[kRuns];
+    } factors;
+
+    PACKLANE_INLINE void set_codes(Words bytes) {
+      store(codes, bytes);
+      const Words steps = dot_byte_pairs(Words{} + Group::kZero * 0x01010101U, bytes);
+      PACKLANE_UNROLL
+      for (size_t run = 0; run < kRuns; ++run) {
+        auto sums = as_shorts(Words{});
+        PACKLANE_UNROLL
+        for (size_t step = run * kRun; step < (run + 1) * kRun; ++step) {
+          sums -= as_shorts(Words{} + steps[step]);
+        }
+        factors.terms[run] = bits_as<Words>(sums)[0];
+      }
     }
-    return steps;
+  };
+
+  template <class Codes>
+  PACKLANE_INLINE static void add_start(const Activations& x, size_t run, Codes& sums) {
+    add_shorts(splat_word<Codes>(&x.factors.terms[run]), sums);
+  }
+};
+
+/// For large codes. They are centred, and their signs move to the activations, which are never
+/// -128.
+struct SignedForm : RunsOfPairs<SignedForm> {
+  static constexpr bool kCentred = true;
+  static constexpr size_t kRun = 1;
+
+  template <class Codes>
+  PACKLANE_INLINE static Codes weights_for(const Codes* codes, size_t step) {
+    return codes[step] ^ 0x80808080U;
+  }
+
+  template <class Codes>
+  PACKLANE_INLINE static void make_unsigned(Codes& rows, Codes& word) {
+    move_signs(rows, word);
   }
 };
 
@@ -197,7 +270,7 @@ struct ShortActivations {
 };
 
 /// Both sides as 16-bit numbers. Over many tokens this is faster than moving signs around.
-struct WidenedForm : WordByWord<WidenedForm> {
+struct WidenedForm {
   using Activations = ShortActivations;
   static constexpr size_t kGroupSteps = 2 * kGroupVectors;
   static constexpr bool kCentred = true;
@@ -211,22 +284,36 @@ struct WidenedForm : WordByWord<WidenedForm> {
     return x.codes[step % 2] + step / 2 * 2;
   }
 
-  template <size_t kSteps, class Sums, class Add>
-  PACKLANE_INLINE static void sum_steps(Sums& dots, const Add& add_step) {
+  template <size_t kSteps, size_t kTokens, size_t kVectors, class Weights, class Dots>
+  PACKLANE_INLINE static void add_dots(const Weights& weights, const Activations* x,
+                                       size_t first_step, Dots& dots) {
     PACKLANE_UNROLL
-    for (size_t step = 0; step < kSteps; ++step) {
-      add_step(dots, step, [](auto& sum, auto weights, auto x) {
-        sum += dot_short_pairs(weights, x);
-        keep_in_register(sum);
-      });
+    for (size_t step = first_step; step < first_step + kSteps; ++step) {
+      for_each_product<WidenedForm, kTokens, kVectors>(weights, x, step,
+                                                       [&](size_t i, auto rows, auto word) {
+                                                         dots[i] += dot_short_pairs(rows, word);
+                                                         keep_in_register(dots[i]);
+                                                       });
     }
   }
 };
 
+template <class Group, class LargeCodeForm>
+constexpr auto form_for() {
+  if constexpr (kPlainRun<Group> == 0) {
+    static_assert(Group::kZero == 128);
+    return std::type_identity<LargeCodeForm>();
+  } else if constexpr (!Group::kHasOffset && kCentredRun<Group> > kPlainRun<Group>) {
+    return std::type_identity<CentredForm<Group> >();
+  } else {
+    return std::type_identity<PlainForm<Group> >();
+  }
+}
+
 template <class Group>
-using MatvecForm = PairForm<Group>;
+using MatvecForm = typename decltype(form_for<Group, SignedForm>())::type;
 template <class Group>
-using MatmulForm = std::conditional_t<kHasLargeCodes<Group>, WidenedForm, PairForm<Group> >;
+using MatmulForm = typename decltype(form_for<Group, WidenedForm>())::type;
 
 #endif
 

@@ -46,8 +46,8 @@ PACKLANE_INLINE auto unpack_pair(const TiledWeight<Format>& weight, const uint8_
     const uint8_t* trailer = weight.tile(weight.tiles);
     return Format::unpack(PairBlock{{{low, trailer}, {high, trailer}}}, index);
   } else {
-    const Group first = weight.unpack(low, index);
-    const Group second = weight.unpack(high, index);
+    const Group first = Format::unpack(weight.block_at(low), index);
+    const Group second = Format::unpack(weight.block_at(high), index);
     WideGroup<Group> both = {};
     PACKLANE_UNROLL
     for (size_t j = 0; j < kGroupVectors; ++j) {

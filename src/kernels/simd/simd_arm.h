@@ -19,6 +19,10 @@ PACKLANE_INLINE void keep_in_register(Vector& value) {
   value = {low, high};
 }
 
+PACKLANE_INLINE void wait_for(Floats& value, const uint8_t*& address) {
+  __asm__("" : "+r"(address) : "w"(value.low));
+}
+
 /// Each lane of `mask` is all ones or all zeros.
 template <class Vector>
 PACKLANE_INLINE Vector select(Ints mask, Vector ones, Vector zeros) {
@@ -142,11 +146,12 @@ PACKLANE_INLINE Words shuffle_bytes(Words value, Words sources) {
 }
 
 /// Byte i of each lane becomes 0xff where bit `first + i` of that lane is set. 4 divides `first`.
-PACKLANE_INLINE Words bits_to_masks(Words value, size_t first) {
+PACKLANE_INLINE Words bits_to_bytes(Words value, size_t first, uint32_t one) {
   const Words source = Words{0, 4, 8, 12, 0, 4, 8, 12} + static_cast<uint32_t>(first / 8);
   const auto spread = bits_as<Bytes>(shuffle_bytes(value, source * 0x01010101U));
   const uint8x16_t bits = vreinterpretq_u8_u32(vdupq_n_u32(0x08040201U << (first % 8)));
-  return bits_as<Words>(Bytes(vtstq_u8(spread.low, bits), vtstq_u8(spread.high, bits)));
+  return bits_as<Words>(Bytes(vtstq_u8(spread.low, bits), vtstq_u8(spread.high, bits))) &
+         (one * 0x01010101U);
 }
 
 PACKLANE_INLINE WideWords load_wide_shorts(const void* address) {

@@ -19,6 +19,11 @@ PACKLANE_INLINE void keep_in_register(Vector& value) {
   __asm__("" : "+v"(value));
 }
 
+/// Makes the compiler believe that `address` depends on `value`.
+PACKLANE_INLINE void wait_for(Floats& value, const uint8_t*& address) {
+  __asm__("" : "+r"(address), "+v"(value));
+}
+
 /// What `mask ? ones : zeros` means, which the vectors of NEON cannot spell.
 template <class Mask, class Vector>
 PACKLANE_INLINE Vector select(Mask mask, Vector ones, Vector zeros) {
@@ -153,13 +158,16 @@ PACKLANE_INLINE Words shuffle_bytes(Words value, Words sources) {
   return bits_as<Words>(_mm256_shuffle_epi8(native(value), native(sources)));
 }
 
-/// Byte i of each lane becomes 0xff where bit `first + i` of that lane is set. 4 divides `first`.
-PACKLANE_INLINE Words bits_to_masks(Words value, size_t first) {
+/// Byte i of each lane becomes `one` where bit `first + i` of that lane is set, and otherwise zero.
+/// 4 divides `first`.
+PACKLANE_INLINE Words bits_to_bytes(Words value, size_t first, uint32_t one) {
   constexpr uint32_t kEachByte = 0x01010101U;
   const Words source = (Words{0, 4, 8, 12, 0, 4, 8, 12} + static_cast<uint32_t>(first / 8));
   const Words bits = Words{} + (0x08040201U << (first % 8));
   const Words spread = shuffle_bytes(value, source * kEachByte);
-  return bits_as<Words>(_mm256_cmpeq_epi8(native(spread & bits), native(bits)));
+  // The instruction takes bit 7 for a minus sign, so that byte starts out negative.
+  const uint32_t ones = one * 0x00010101U + ((first % 8 == 0 ? one : -one) << 24);
+  return bits_as<Words>(_mm256_sign_epi8(native(Words{} + ones), native(spread & bits)));
 }
 
 #ifdef __AVX512F__
@@ -218,14 +226,14 @@ PACKLANE_INLINE WideInts signed_byte(WideWords value, size_t index) {
   return bits_as<WideInts>(value << (24 - 8 * index)) >> 24;
 }
 
-PACKLANE_INLINE WideWords bits_to_masks(WideWords value, size_t first) {
+PACKLANE_INLINE WideWords bits_to_bytes(WideWords value, size_t first, uint32_t one) {
   const WideWords source = WideWords{0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12} +
                            static_cast<uint32_t>(first / 8);
   const __m512i spread =
       _mm512_shuffle_epi8(bits_as<__m512i>(value), bits_as<__m512i>(source * 0x01010101U));
   const WideWords bits = WideWords{} + (0x08040201U << (first % 8));
-  return bits_as<WideWords>(
-      _mm512_movm_epi8(_mm512_test_epi8_mask(spread, bits_as<__m512i>(bits))));
+  return bits_as<WideWords>(_mm512_maskz_mov_epi8(_mm512_test_epi8_mask(spread, native(bits)),
+                                                  native(WideWords{} + one * 0x01010101U)));
 }
 
 PACKLANE_INLINE WideFloats multiply_add(WideFloats a, WideFloats b, WideFloats c) {

@@ -48,17 +48,38 @@ struct FlaggedCodebook {
 };
 // NOLINTEND(readability-redundant-parentheses)
 
-/// Each entry with the level number of element i in the low half of byte i, and that of element
-/// i + 4 in the high half.
+/// The level number that a nibble stands for, where there are three. Its flag is its parity. For
+/// each level and each bit, two of the level's nibbles differ in that bit alone, so a flag can flip
+/// a nibble from whichever bit it is in.
+inline constexpr uint8_t kNibbleLevels[] = {0, 0, 0, 1, 0, 1, 2, 1, 0, 2, 1, 1, 2, 2, 2, 0};
+
+/// The nibble of an element without its flag, which will come in `bit`.
+constexpr uint32_t unflagged_nibble(uint32_t level, size_t bit) {
+  uint32_t nibble = 0;
+  while (__builtin_parity(nibble) != 0 || kNibbleLevels[nibble] != level ||
+         kNibbleLevels[nibble ^ (1U << bit)] != level) {
+    ++nibble;
+  }
+  return nibble;
+}
+
 template <class Book>
-inline constexpr auto kEntryNibbles = make_table<uint32_t, Book::kEntries>([](size_t entry) {
-  uint32_t nibbles = 0;
+inline constexpr NibbleTable kCodesByNibble = make_table<uint8_t, 16>([](size_t nibble) {
+  return Book::kCodes.items[kNibbleLevels[nibble] + 8 * __builtin_parityl(nibble)];
+});
+
+/// Each entry as a word. Of 4 elements, byte i is the level number of element i. Of 8, byte i has
+/// the nibble of element i in its low half, and that of element i + 4 in its high half.
+template <class Book>
+inline constexpr auto kEntryWords = make_table<uint32_t, Book::kEntries>([](size_t entry) {
+  uint32_t word = 0;
   for (size_t i = 0; i < Book::kElements; ++i) {
     const uint32_t level =
         (Book::kBook.entries[entry] >> (i * Book::kLevelBits)) % (1U << Book::kLevelBits);
-    nibbles |= level << (i % 4 * 8 + i / 4 * 4);
+    word |= (Book::kElements == 8 ? unflagged_nibble(level, i % 4) : level)
+            << (i % 4 * 8 + i / 4 * 4);
   }
-  return nibbles;
+  return word;
 });
 
 /// Byte `index` of each lane, in the bytes of the lane that `targets` has a 1 in. The others are

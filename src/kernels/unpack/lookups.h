@@ -4,11 +4,16 @@
 //   look_up_nibbles(table, value)       each byte becomes the item that its low half picks
 //   spread_fields(value, first, bits)   byte i of each lane becomes the field of `bits` bits that
 //                                       starts at bit `first + i * bits`
-//   look_up_group<Book>(indices_at, flags_at, index, codes)
-//                                       the codes of group `index` of a block, from a
-//                                       FlaggedCodebook. `indices_at(n)` gives the block's indices
-//                                       4n to 4n + 3, and bit i of `flags_at(n)` belongs to element
-//                                       i of group n
+//   CodebookBlock<Format>               the Block of a format whose `Book` is a FlaggedCodebook,
+//   and
+//                                       whose `indices(block, n)` are a block's indices 4n to 4n +
+//                                       3
+//     look_up_group(flags_at, index, codes)
+//                                       the codes of group `index`. Bit i of `flags_at(n)` belongs
+//                                       to element i of group n
+//
+// If the indices lie whole in the block, as bytes or in 16 bits each, a format says where with
+// `whole_indices(block, n)`. Those of 16 bits are taken in the order 0, 2, 1, 3.
 #pragma once
 
 #ifdef __AVX512VBMI__
@@ -52,6 +57,21 @@ PACKLANE_INLINE void look_up_split_nibbles(const NibbleTable& table, Block block
   for (size_t j = 0; j < kGroupVectors; ++j) {
     codes[j] = look_up_nibbles(table, block.word(offset + j % 4 * 4) >> (j / 4 * 4));
   }
+}
+
+/// The same for the levels of IQ4_NL and IQ4_XS, with a zero point of 128.
+template <class Block, class Codes>
+PACKLANE_INLINE void look_up_iq4_levels(Block block, size_t offset, Codes (&codes)[kGroupVectors]) {
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
+  look_up_split_nibbles(kLevelCodes<codebooks::kIq4Levels, 128>, block, offset, codes);
+#else
+  // The other products take the zero point off again, which cancels in this spelling.
+  look_up_split_nibbles(kLevelCodes<codebooks::kIq4Levels, 0>, block, offset, codes);
+  PACKLANE_UNROLL
+  for (Codes& four : codes) {
+    four = four ^ 0x80808080U;
+  }
+#endif
 }
 
 /// Gives each byte of 7 sign bits the eighth, which makes the number of minus signs even.

@@ -1,6 +1,6 @@
 // The look-ups of kernels/unpack/lookups.h for CPUs without wide byte permutes: AVX2 and NEON. The
-// file of each gives `gather_entries<Book>(indices, byte)`: the `kEntryNibbles` that one index
-// picks.
+// file of each gives a Gatherer<Format>, whose `gather(n, entries)` are the `kEntryWords` that the
+// indices 4n to 4n + 3 pick.
 #pragma once
 
 #ifdef __aarch64__
@@ -13,7 +13,7 @@ namespace packlane::kernels {
 
 PACKLANE_INLINE Words spread_fields(Words value, size_t first, size_t bits) {
   if (bits == 1 && first % 4 == 0) {
-    return bits_to_masks(value, first) & kEachByte;
+    return bits_to_bytes(value, first, 1);
   }
   const uint32_t one = (1U << bits) - 1;
   const uint32_t two = (1U << (2 * bits)) - 1;
@@ -22,31 +22,34 @@ PACKLANE_INLINE Words spread_fields(Words value, size_t first, size_t bits) {
   return (pairs & (one * 0x00010001U)) | ((pairs << (8 - bits)) & (one * 0x01000100U));
 }
 
-/// The 8 bits of one byte, each at the top of the nibble that its element has in `kEntryNibbles`.
-PACKLANE_INLINE Words flags_in_nibbles(Words flags, size_t byte) {
-  using UnsignedShorts = VectorOf<uint16_t>;
-  // Each 16 bits take four of the flags, and one multiplication shifts them to both their bytes.
-  const Words four = copy_byte(flags, byte, 0x00010001U) & 0x00cc0033U;
-  const auto factors = bits_as<UnsignedShorts>(Words{} + 0x01020408U);
-  return bits_as<Words>(bits_as<UnsignedShorts>(four) * factors) & 0x88888888U;
-}
+template <class Format>
+struct CodebookBlock : Gatherer<Format> {
+  using Gatherer<Format>::Gatherer;
 
-template <class Book, class IndicesAt, class FlagsAt>
-PACKLANE_INLINE void look_up_group(const IndicesAt& indices_at, const FlagsAt& flags_at,
-                                   size_t index, Words (&codes)[kGroupVectors]) {
-  PACKLANE_UNROLL
-  for (size_t eight = 0; eight < 4; ++eight) {
-    Words nibbles = flags_in_nibbles(flags_at(index), eight);
+  template <class FlagsAt>
+  PACKLANE_INLINE void look_up_group(const FlagsAt& flags_at, size_t index,
+                                     Words (&codes)[kGroupVectors]) const {
+    using Book = typename Format::Book;
+    const Words flags = flags_at(index);
+    Words entries[4];
     if constexpr (Book::kElements == 8) {
-      nibbles |= gather_entries<Book>(indices_at(index), eight);
+      this->gather(index, entries);
+      PACKLANE_UNROLL
+      for (size_t i = 0; i < 4; ++i) {
+        const Words nibbles = entries[i] ^ (copy_byte(flags, i, kEachByte) & 0x88442211U);
+        codes[2 * i] = look_up_nibbles(kCodesByNibble<Book>, nibbles);
+        codes[2 * i + 1] = look_up_nibbles(kCodesByNibble<Book>, nibbles >> 4);
+      }
     } else {
-      const Indices indices = indices_at(2 * index + eight / 2);
-      nibbles |= gather_entries<Book>(indices, eight % 2 * 2) |
-                 (gather_entries<Book>(indices, eight % 2 * 2 + 1) << 4);
+      PACKLANE_UNROLL
+      for (size_t j = 0; j < kGroupVectors; ++j) {
+        if (j % 4 == 0) {
+          this->gather(2 * index + j / 4, entries);
+        }
+        codes[j] = look_up_bytes(Book::kCodes, entries[j % 4] | bits_to_bytes(flags, 4 * j, 8));
+      }
     }
-    codes[2 * eight] = look_up_nibbles(Book::kCodes, nibbles);
-    codes[2 * eight + 1] = look_up_nibbles(Book::kCodes, nibbles >> 4);
   }
-}
+};
 
 }  // namespace packlane::kernels

@@ -101,12 +101,14 @@ PACKLANE_INLINE void look_up_entry_bytes(Indices first, Indices second, __m512i 
 }
 
 /// The level numbers of two groups, one in each half of the vectors, from bit 1 of each byte on.
-template <class Book, class IndicesAt>
-PACKLANE_INLINE void look_up_levels(const IndicesAt& indices_at, size_t first_group,
+template <class Format>
+PACKLANE_INLINE void look_up_levels(TileBlock block, size_t first_group,
                                     __m512i (&levels)[kGroupVectors]) {
+  using Book = typename Format::Book;
   __m512i bytes[2];
   if constexpr (Book::kElements == 8) {
-    look_up_entry_bytes<Book>(indices_at(first_group), indices_at(first_group + 1), bytes);
+    look_up_entry_bytes<Book>(Format::indices(block, first_group),
+                              Format::indices(block, first_group + 1), bytes);
     PACKLANE_UNROLL
     for (size_t j = 0; j < kGroupVectors; ++j) {
       levels[j] = bit_windows(bytes[j % 2], j / 2 * 8 - 1, 2);
@@ -114,8 +116,8 @@ PACKLANE_INLINE void look_up_levels(const IndicesAt& indices_at, size_t first_gr
   } else {
     PACKLANE_UNROLL
     for (size_t four = 0; four < 2; ++four) {
-      look_up_entry_bytes<Book>(indices_at(2 * first_group + four),
-                                indices_at(2 * first_group + 2 + four), bytes);
+      look_up_entry_bytes<Book>(Format::indices(block, 2 * first_group + four),
+                                Format::indices(block, 2 * first_group + 2 + four), bytes);
       const __m512i entries[] = {mix_bits(bytes[0], _mm512_slli_epi16(bytes[1], 8), 0x00ff00ff),
                                  mix_bits(_mm512_srli_epi16(bytes[0], 8), bytes[1], 0x00ff00ff)};
       PACKLANE_UNROLL
@@ -126,30 +128,40 @@ PACKLANE_INLINE void look_up_levels(const IndicesAt& indices_at, size_t first_gr
   }
 }
 
-/// Two groups fill a vector. Both ask for the same work, so in the matvec the compiler does it
-/// once.
-template <class Book, class IndicesAt, class FlagsAt>
-PACKLANE_INLINE void look_up_group(const IndicesAt& indices_at, const FlagsAt& flags_at,
-                                   size_t index, Words (&codes)[kGroupVectors]) {
-  const size_t first = index / 2 * 2;
-  const __m512i flags = joined(flags_at(first), flags_at(first + 1));
-  __m512i levels[kGroupVectors];
-  look_up_levels<Book>(indices_at, first, levels);
-  PACKLANE_UNROLL
-  for (size_t j = 0; j < kGroupVectors; ++j) {
-    // One set of windows has the flags of an even vector in bit 0, and of the next in bit 4.
-    const __m512i windows = mix_bits(levels[j], bit_windows(flags, j / 2 * 8, 1), 0x0e0e0e0e);
-    const auto& table = j % 2 == 0 ? kCodesByWindow<Book, 0> : kCodesByWindow<Book, 4>;
-    codes[j] =
-        half_of(_mm512_maskz_permutexvar_epi8(kAllWideBytes, windows, load<__m512i>(table.items)),
-                index % 2);
+template <class Format>
+struct CodebookBlock : TileBlock {
+  PACKLANE_INLINE explicit CodebookBlock(TileBlock block) : TileBlock(block) {}
+
+  /// Two groups fill a vector. Both ask for the same work, so in the matvec the compiler does it
+  /// once.
+  template <class FlagsAt>
+  PACKLANE_INLINE void look_up_group(const FlagsAt& flags_at, size_t index,
+                                     Words (&codes)[kGroupVectors]) const {
+    using Book = typename Format::Book;
+    const size_t first = index / 2 * 2;
+    const __m512i flags = joined(flags_at(first), flags_at(first + 1));
+    __m512i levels[kGroupVectors];
+    look_up_levels<Format>(*this, first, levels);
+    PACKLANE_UNROLL
+    for (size_t j = 0; j < kGroupVectors; ++j) {
+      // One set of windows has the flags of an even vector in bit 0, and of the next in bit 4.
+      const __m512i windows = mix_bits(levels[j], bit_windows(flags, j / 2 * 8, 1), 0x0e0e0e0e);
+      const auto& table = j % 2 == 0 ? kCodesByWindow<Book, 0> : kCodesByWindow<Book, 4>;
+      codes[j] =
+          half_of(_mm512_maskz_permutexvar_epi8(kAllWideBytes, windows, load<__m512i>(table.items)),
+                  index % 2);
+    }
   }
-}
+};
 
 #else
 
+PACKLANE_INLINE Words look_up_bytes(const NibbleTable& table, Words value) {
+  return shuffle_bytes(bits_as<Words>(in_both_halves(table)), value);
+}
+
 PACKLANE_INLINE Words look_up_nibbles(const NibbleTable& table, Words value) {
-  return bits_as<Words>(_mm256_shuffle_epi8(in_both_halves(table), native(value & 0x0f0f0f0fU)));
+  return look_up_bytes(table, value & 0x0f0f0f0fU);
 }
 
 #ifdef __AVX512F__
@@ -163,38 +175,103 @@ PACKLANE_INLINE WideWords look_up_nibbles(const NibbleTable& table, WideWords va
 
 #ifdef __AVXVNNI__
 
-template <class Book>
-PACKLANE_INLINE Words gather_entries(Indices indices, size_t byte) {
-  Words at = copy_byte(indices.low_bytes, byte, 1);
-  if constexpr (Book::kEntries > 256) {
-    at |= copy_byte(indices.high_bits, byte, 0x100);
+template <class Format>
+struct Gatherer : TileBlock {
+  PACKLANE_INLINE explicit Gatherer(TileBlock block) : TileBlock(block) {}
+
+  PACKLANE_INLINE void gather(size_t n, Words (&entries)[4]) const {
+    using Book = typename Format::Book;
+    const Indices indices = Format::indices(*this, n);
+    const auto* table = reinterpret_cast<const int*>(kEntryWords<Book>.items);
+    PACKLANE_UNROLL
+    for (size_t byte = 0; byte < 4; ++byte) {
+      Words places = copy_byte(indices.low_bytes, byte, 1);
+      if constexpr (Book::kEntries > 256) {
+        places |= copy_byte(indices.high_bits, byte, 0x100);
+      }
+      entries[byte] = bits_as<Words>(_mm256_i32gather_epi32(table, native(places), 4));
+    }
   }
-  const auto* table = reinterpret_cast<const int*>(kEntryNibbles<Book>.items);
-  return bits_as<Words>(_mm256_i32gather_epi32(table, native(at), 4));
-}
+};
 
 #else
 
-/// Most CPUs with only AVX2 have slow gathers, so the entries are loaded one by one.
-template <class Book>
-PACKLANE_INLINE Words gather_entries(Indices indices, size_t byte) {
-  const __m256i low = native(indices.low_bytes);
-  const __m256i high = native(indices.high_bits);
-  // Each 64 bits hold the four indices of one row.
-  const __m256i rows[] = {_mm256_unpacklo_epi8(low, high), _mm256_unpackhi_epi8(low, high)};
-  const auto entry = [&](size_t row) {
-    const auto index =
-        static_cast<uint16_t>(rows[row / 2 % 2][row / 4 * 2 + row % 2] >> (16 * byte));
-    return static_cast<int>(kEntryNibbles<Book>.items[index]);
-  };
-  const auto four = [&entry](size_t first) {
-    __m128i entries = _mm_cvtsi32_si128(entry(first));
-    entries = _mm_insert_epi32(entries, entry(first + 1), 1);
-    entries = _mm_insert_epi32(entries, entry(first + 2), 2);
-    return _mm_insert_epi32(entries, entry(first + 3), 3);
-  };
-  return bits_as<Words>(_mm256_set_m128i(four(4), four(0)));
-}
+/// Most CPUs with only AVX2 have slow gathers, so the entries are loaded one by one. An index takes
+/// long to get from a vector to an address, so those that must be put together are stored for the
+/// whole block first.
+template <class Format>
+class Gatherer : public TileBlock {
+  using Book = typename Format::Book;
+  static constexpr bool kIsWhole = requires(TileBlock block) { Format::whole_indices(block, 0); };
+  static constexpr size_t kFours = Format::kBlockElements / Book::kElements / 4;
+
+ public:
+  static constexpr bool kHasLongGroups = true;
+
+  PACKLANE_INLINE explicit Gatherer(TileBlock block) : TileBlock(block) {
+    if constexpr (!kIsWhole) {
+      PACKLANE_UNROLL
+      for (size_t n = 0; n < kFours; ++n) {
+        const auto [low, high] = Format::indices(block, n);
+        store(&stored_[n][0], _mm256_unpacklo_epi8(native(low), native(high)));
+        store(&stored_[n][4], _mm256_unpackhi_epi8(native(low), native(high)));
+      }
+    }
+  }
+
+  PACKLANE_INLINE void gather(size_t n, Words (&entries)[4]) const {
+    __m128i halves[2][4];
+    PACKLANE_UNROLL
+    for (size_t row = 0; row < kLanes; ++row) {
+      PACKLANE_UNROLL
+      for (size_t i = 0; i < 4; ++i) {
+        insert(load<int>(kEntryWords<Book>.items + index_of(n, row, i)), row % 4,
+               halves[row / 4][i]);
+      }
+    }
+    PACKLANE_UNROLL
+    for (size_t i = 0; i < 4; ++i) {
+      entries[i] = bits_as<Words>(_mm256_set_m128i(halves[1][i], halves[0][i]));
+    }
+  }
+
+ private:
+  /// The intrinsic takes only a literal lane.
+  PACKLANE_INLINE static void insert(int value, size_t lane, __m128i& words) {
+    switch (lane) {
+      case 0:
+        words = _mm_cvtsi32_si128(value);
+        break;
+      case 1:
+        words = _mm_insert_epi32(words, value, 1);
+        break;
+      case 2:
+        words = _mm_insert_epi32(words, value, 2);
+        break;
+      default:
+        words = _mm_insert_epi32(words, value, 3);
+    }
+  }
+
+  PACKLANE_INLINE static uint64_t field(uint64_t word, size_t first, size_t bits) {
+    return first == 0 && bits % 8 == 0 ? word % (1U << bits) : __bextr_u64(word, first | bits << 8);
+  }
+
+  /// The four indices of a row share their loads, of which the entries need many.
+  [[nodiscard]] PACKLANE_INLINE uint64_t index_of(size_t n, size_t row, size_t i) const {
+    if constexpr (!kIsWhole) {
+      constexpr size_t kPlaces[] = {0, 1, 4, 5, 2, 3, 6, 7};
+      return field(stored_[n][kPlaces[row]], 16 * i, 16);
+    } else if constexpr (Book::kEntries == 256) {
+      return field(load<uint32_t>(Format::whole_indices(*this, n) + 4 * row), 8 * i, 8);
+    } else {
+      const uint8_t* word = Format::whole_indices(*this, n) + i % 2 * sizeof(Words) + 4 * row;
+      return field(load<uint32_t>(word), i / 2 * 16, __builtin_ctz(Book::kEntries));
+    }
+  }
+
+  alignas(Words) uint64_t stored_[kIsWhole ? 1 : kFours][kLanes];
+};
 
 #endif
 

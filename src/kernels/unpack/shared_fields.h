@@ -17,7 +17,7 @@ template <class Codes>
 PACKLANE_INLINE void add_fifth_bits(Codes bits, Codes (&codes)[kGroupVectors]) {
   PACKLANE_UNROLL
   for (size_t j = 0; j < kGroupVectors; ++j) {
-    codes[j] |= bits_to_masks(bits, 4 * j) & 0x10101010U;
+    codes[j] |= bits_to_bytes(bits, 4 * j, 16);
   }
 }
 

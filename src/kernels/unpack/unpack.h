@@ -3,7 +3,9 @@
 //   kBlockElements, kBlockBytes
 //   Group                              a CodeGroup or an OffsetGroup
 //   Group unpack(TileBlock, size_t)    the group of 32 elements with that index in the block
-//   kPrefersLoop, if it does           see kLoopsOverGroups
+//   kSharesManyWords, if it does       its groups share more words than 16 registers can keep
+//   Block, if it needs one             a TileBlock with work that its groups share, which `unpack`
+//                                      then takes
 //
 // An `unpack` that is a template over its block serves the pairs of kernels/matmul/tile_pair.h as
 // well, which takes half the instructions on AVX-512.
@@ -87,15 +89,10 @@ struct OffsetGroup : CodeGroup<kLargestCode, kZeroPoint, kPartCount> {
   static_assert(kZeroPoint == 0 || kPartCount == 1);
 };
 
-/// Whether a format's groups are faster in a loop than unrolled. Unrolled, GCC keeps the words that
-/// groups share, and with the 16 registers of AVX2 it spills them.
+/// Whether a format's groups take so much code that, unrolled, they would not fit the CPU's cache
+/// of decoded instructions.
 template <class Format>
-inline constexpr bool kLoopsOverGroups =
-#if defined(__AVX2__) && !defined(__AVX512F__)
-    requires { Format::kPrefersLoop; };
-#else
-    false;
-#endif
+inline constexpr bool kLoopsOverGroups = requires { requires Format::Block::kHasLongGroups; };
 
 /// Calls `visit` with the index of each group of a block.
 template <class Format, class Visit>
@@ -130,9 +127,14 @@ struct TiledWeight {
     return bytes + index * tile_bytes;
   }
 
-  [[nodiscard]] PACKLANE_INLINE typename Format::Group unpack(const uint8_t* block,
-                                                              size_t index) const {
-    return Format::unpack(TileBlock{{block, tile(tiles)}}, index);
+  /// What `Format::unpack` takes.
+  [[nodiscard]] PACKLANE_INLINE auto block_at(const uint8_t* address) const {
+    const TileBlock block = {{address, tile(tiles)}};
+    if constexpr (requires { typename Format::Block; }) {
+      return typename Format::Block(block);
+    } else {
+      return block;
+    }
   }
 
   const uint8_t* bytes;
