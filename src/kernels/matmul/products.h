@@ -5,7 +5,8 @@
 // An instruction set gives a MatvecForm and a MatmulForm for each kind of group. A form has:
 //
 //   Activations, kGroupSteps         how activations are stored, and the steps that a group takes
-//   kCentred                         whether `weights_for` has taken the zero point off the codes
+//   kRun, if it has one              the steps whose products it sums in 16 bits
+//   kCentred                         whether `add_dots` takes the zero point off by itself
 //   weights_for(codes, step)         the weights' side of one step
 //   add_dots<kSteps, kTokens, kVectors>(weights, x, first_step, dots)
 //                                    adds the products of those steps to dots [tokens][vectors]
@@ -29,8 +30,8 @@ PACKLANE_INLINE void add_group(const Weights& weights, const typename Form::Acti
   constexpr bool kHasZero = Group::kZero != 0 && !Form::kCentred;
   PACKLANE_UNROLL
   for (size_t part = 0; part < Group::kParts; ++part) {
-    if constexpr (kVectors > 1 && kVectorRegisters <= 16) {
-      // The totals stay in memory, or GCC would spill the sums of the steps to keep some of them.
+    if constexpr (kVectors > 1 && kVectorRegisters <= 16 && requires { Form::kRun; }) {
+      // The totals stay in memory, or GCC would spill the sums of a run to keep some of them.
       __asm__ volatile("" : "+m"(totals) : : "memory");
     }
     Dots dots[kTokens * kVectors];
