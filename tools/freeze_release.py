@@ -17,7 +17,7 @@ import numpy as np
 import typer.main
 
 import packlane
-from packlane._cli.commands import app
+from packlane._cli.commands import make_app
 from tools._process import run_tool
 from tools.generated_models import GeneratedModel, write_model
 from tools.oracle.embedding_fixtures import write_bert
@@ -72,7 +72,7 @@ def _write_bundle(name: str, folder: Path) -> None:
 
 def command_flags() -> dict[str, list[str]]:
     """Every spelling of every flag, by command."""
-    commands = typer.main.get_command(app).commands  # type: ignore[attr-defined]
+    commands = typer.main.get_command(make_app()).commands  # type: ignore[attr-defined]
     return {name: [flag for one in command.params for flag in one.opts] for name, command in commands.items()}
 
 

@@ -19,7 +19,7 @@ from release_support import RELEASES, release_name, unpack
 import packlane
 from packlane import _hub
 from packlane._bundle.checksums import NOTE_SUFFIX
-from packlane._cli.commands import app
+from packlane._cli.commands import make_app
 from packlane._cli.examples import EXAMPLES
 from tools.generated_models import GeneratedModel, write_model
 from tools.oracle.embedding_fixtures import write_bert
@@ -94,7 +94,7 @@ class Reader:
             return
         arguments = words[words.index("packlane") + 1 :]
         if ONLY_PARSED.search(line):
-            typer.main.get_command(app).commands[arguments[0]].make_context("packlane", arguments[1:])
+            typer.main.get_command(make_app()).commands[arguments[0]].make_context("packlane", arguments[1:])
         elif arguments[0] == "serve":
             self.serve(arguments)
         else:

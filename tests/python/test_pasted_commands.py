@@ -8,10 +8,10 @@ import typer
 
 from packlane import PacklaneError
 from packlane._cli import pasted
-from packlane._cli.commands import app
+from packlane._cli.commands import make_app
 from packlane._cli.serving import model_names
 
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = typer.main.get_command(make_app()).commands
 
 
 def values_of(line, *names):

@@ -26,11 +26,12 @@ def main() -> None:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         # Modules live as long as the process, so the collector need not search them for garbage.
         gc.disable()
-        from .commands import run_command
+        from .commands import app_for, run_command
 
+        app = app_for(sys.argv[1:])
         gc.freeze()
         gc.enable()
-        run_command()
+        run_command(app)
     except BaseException as error:
         # An import that a signal interrupts can end in any kind of exception.
         if not signals or isinstance(error, SystemExit):

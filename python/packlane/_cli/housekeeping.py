@@ -74,3 +74,8 @@ def rm(
     progress.note(
         f"Removed {len(chosen)} of {len(entries)} entries, {size_text(sum(one.bytes for one in chosen))}"
     )
+
+
+cache = typer.Typer(help="List or remove what Packlane keeps.", no_args_is_help=True)
+cache.command()(ls)
+cache.command()(rm)

@@ -14,7 +14,6 @@ from .._errors import PacklaneError
 from .._runtime.reply_settings import ReplySettings
 from .._runtime.speculation import Speculation
 from .._system.output import Output
-from .._text import templates
 from .._text.tokenizer import Tokenizer
 from . import flags
 from .compile_flags import with_compile_flag, with_compile_flags
@@ -55,8 +54,6 @@ def run(
     text = _prompt_text(prompt, file)
     system = flags.text_or_file("--system-prompt", system, system_file)
     template = flags.chat_template(chat_template, chat_template_file)
-    if not no_chat:
-        templates.prepare()
     loaded = _api.load(
         flags.model_path(model, hub_name, offline),
         threads=threads,
