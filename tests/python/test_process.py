@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -96,6 +97,23 @@ def test_workers_stay_within_the_affinity_mask(chat_bundle):
         assert all(os.sched_getaffinity(int(task)) == allowed for task in os.listdir("/proc/self/task"))
     """
     subprocess.run([sys.executable, "-c", program, chat_bundle], check=True)
+
+
+@pytest.mark.parametrize("policy", ["SCHED_OTHER", "SCHED_IDLE"])
+def test_a_call_leaves_the_scheduling_policy_of_its_thread_as_it_was(chat_bundle, policy):
+    model = packlane.load(chat_bundle)
+
+    def policies():
+        os.sched_setscheduler(0, getattr(os, policy), os.sched_param(0))
+        with machine.waking_without_preemption():
+            during = os.sched_getscheduler(0)
+        model.generate("hi", max_tokens=4).text()
+        return during, os.sched_getscheduler(0)
+
+    with ThreadPoolExecutor(1) as pool:
+        during, after = pool.submit(policies).result()
+    assert during == (os.SCHED_BATCH if policy == "SCHED_OTHER" else os.SCHED_IDLE)
+    assert after == getattr(os, policy)
 
 
 @pytest.mark.parametrize(

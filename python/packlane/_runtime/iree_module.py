@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import PacklaneError
+from .._system.machine import waking_without_preemption
 from .._system.mapped import MappedPart
 from .devices import Device
 from .iree_memory import ELEMENTS, GpuMemory, HostMemory
@@ -60,7 +61,10 @@ class Runtime:
         self._module.require_unchanged()
         with _explaining_iree_errors(self._module.path):
             arguments = self._arguments(self._entry_points[name], inputs)
-            self._context.invoke(self._functions[name], arguments, results)
+            # The last worker wakes this thread, which then spins until that worker has left. On the
+            # worker's own processor it would spin for a time slice, a fifth of a small model's token.
+            with waking_without_preemption():
+                self._context.invoke(self._functions[name], arguments, results)
             self._archive.require_unchanged()
             views = [results.get_as_object(index, iree.HalBufferView) for index in range(len(results))]
             if [view.shape for view in views] != [spec["shape"] for spec in outputs]:

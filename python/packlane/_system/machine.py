@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 _MEMBERSHIPS = Path("/proc/self/cgroup")
@@ -30,6 +30,23 @@ def cpu_quota() -> int | None:
             # Workers spin while they wait, so a fraction of a processor would throttle all of them.
             quotas.append(max(1, math.floor(int(words[0]) / int(words[1]))))
     return min((quota for quota in quotas if quota < len(os.sched_getaffinity(0))), default=None)
+
+
+@contextmanager
+def waking_without_preemption() -> Iterator[None]:
+    """When this thread is woken, it leaves the processor to the thread that is running there."""
+    is_changed = False
+    # A policy that the user has chosen stays, and some sandboxes allow no other.
+    with suppress(OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            is_changed = True
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    try:
+        yield
+    finally:
+        if is_changed:
+            with suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:
