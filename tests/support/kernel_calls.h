@@ -138,7 +138,7 @@ struct FormatCalls {
                 prefix);
     const kernels::Product call = {first_byte(weight), scratch.data(), columns,
                                    output_of(product, 0, y.data()), shares_for(groups)};
-    library.run(kernels::Matmul{call, {tokens, span}}, groups, prefix);
+    library.run(kernels::Matmul{call, {tokens, span}, groups > 3 ? size_t{3} : 1}, groups, prefix);
     scratch.check_margin();
     return y.values();
   }

@@ -68,8 +68,7 @@ class LinearLowering {
       scratch_bytes = std::max(scratch_bytes, static_cast<int64_t>(bytes));
     }
     if (tokens_ == 1 && scratch_bytes <= kMaxScratchBytes) {
-      return emit_matvec(scratch_bytes,
-                         work().weight_bytes < kLargeMatvecBytes ? 1 : kBalancedGroups);
+      return emit_matvec(scratch_bytes, is_small() ? 1 : kBalancedGroups);
     }
     return emit_matmul();
   }
@@ -83,6 +82,8 @@ class LinearLowering {
     }
     return total;
   }
+
+  [[nodiscard]] bool is_small() const { return work().weight_bytes < kLargeMatvecBytes; }
 
   /// Each workgroup prepares the one row for itself, which is cheaper than another dispatch.
   SsaValues emit_matvec(int64_t scratch_bytes, int64_t groups_per_worker) {
@@ -110,7 +111,8 @@ class LinearLowering {
       }
       product.activations = prepared.at(format.object);
       product.shares = kernels::Shares::kTapered;
-      dispatch.call(format, kernels::Matmul{product, tokens});
+      dispatch.call(format,
+                    kernels::Matmul{product, tokens, as_size(is_small() ? kBalancedGroups : 1)});
     });
     return dispatch.emit("matmul", kBalancedGroups, work());
   }

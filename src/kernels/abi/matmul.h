@@ -9,6 +9,8 @@ namespace packlane::kernels {
 /// Tokens that the matmul takes at once.
 inline constexpr size_t kQuadTokens = 4;
 
+inline constexpr size_t kFewTokens = 16;
+
 /// What a product, scaled and with its bias, becomes.
 // NOLINTNEXTLINE(performance-enum-size)
 enum class Combine : size_t {
@@ -87,6 +89,9 @@ struct Matmul {
   static constexpr char kName[] = "matmul";
   Product product;
   Tokens tokens;
+  /// Up to `kFewTokens`, only one in this many workgroups has a share. Each share starts a stream
+  /// of weights anew, which costs a small matrix more than evening out the workers gains.
+  size_t few_tokens_divisor = 1;
 };
 
 struct Gather {

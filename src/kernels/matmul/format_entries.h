@@ -32,16 +32,24 @@ void matvec(const Product& product, size_t group, size_t groups) {
                             share(product.output.rows, kPanelRows, group, groups, product.shares));
 }
 
-/// Work is cut into quads of tokens, panel by panel, so that shares are even for any shape.
+/// A few tokens are cut by rows. More are cut into quads of tokens, panel by panel, so that shares
+/// are even for any shape.
 template <class Format>
-void matmul(const Product& product, size_t tokens, size_t group, size_t groups) {
+void matmul(const Matmul& call, size_t group, size_t groups) {
+  const Product& product = call.product;
   const Output output = {product.output};
-  const size_t quads = divide_up(tokens, kQuadTokens);
-  if (quads == 1) {
-    KernelsOf<Format>::matmul(product.weight, product.activations, product.columns, tokens, output,
-                              share(output.rows, kPanelRows, group, groups, product.shares));
+  const size_t tokens = valid_rows(call.tokens);
+  if (tokens <= kFewTokens) {
+    const size_t busy = divide_up(groups, call.few_tokens_divisor);
+    if (tokens > 0 && group < busy) {
+      KernelsOf<Format>::matmul(product.weight, product.activations, product.columns, tokens,
+                                output,
+                                share(output.rows, kPanelRows, group, busy,
+                                      busy < groups ? Shares::kEven : product.shares));
+    }
     return;
   }
+  const size_t quads = divide_up(tokens, kQuadTokens);
   const Range items =
       share(divide_up(output.rows, kPanelRows) * quads, 1, group, groups, product.shares);
   for (size_t item = items.first; item < items.last;) {

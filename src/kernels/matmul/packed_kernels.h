@@ -24,7 +24,7 @@ struct PackedKernels {
   /// A batch up to this size is multiplied as in the matvec, and has the matvec's activations.
   /// Larger blocks take longer to unpack, and then leave too few registers for four tokens.
 #if defined(__AVX2__) && !defined(__AVX512F__)
-  static constexpr size_t kStreamedTokens = Weight::kBlockGroups == 1 ? kQuadTokens : 3;
+  static constexpr size_t kStreamedTokens = Weight::kBlockGroups == 1 ? 7 : 3;
 #else
   static constexpr size_t kStreamedTokens = 0;
 #endif

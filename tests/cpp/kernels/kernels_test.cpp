@@ -87,6 +87,7 @@ TEST(products_match_the_reference_on_ragged_shapes) {
     for (const Sizes& sizes :
          {Sizes{1, 1, 1, 1}, Sizes{2, 7, 2, 3}, Sizes{3, 24, 3, 2}, Sizes{4, 32, 1, 1},
           Sizes{3, 83, many, 2}, Sizes{5, 75, 3, 4}, Sizes{7, 41, many, 2}, Sizes{11, 83, many, 1},
+          Sizes{14, 75, 2, 7}, Sizes{18, 75, 2, 4},
           Sizes{263, 19, blocks_to_cover(tuned.format, 800), 1}}) {
       const check::Context context(text(sizes.tokens, " tokens and ", sizes.rows, " rows"));
       check_product(tuned, random_product(random, tuned.format, sizes), sizes.groups);
@@ -255,9 +256,9 @@ TEST(extreme_codes_do_not_saturate) {
     };
     const Tensor few = concat({full(row, 1), full(row, -1), signs_by_bit(1)}, 0);
     check_product(tuned, {few, weight}, 1);
-    // A batch of more than a quad may have another form of products.
-    check_product(tuned,
-                  {concat({few, signs_by_bit(2), signs_by_bit(4), signs_by_bit(8)}, 0), weight}, 1);
+    // A larger batch may have another form of products.
+    const Tensor more = concat({few, signs_by_bit(2), signs_by_bit(4), signs_by_bit(8)}, 0);
+    check_product(tuned, {concat({more, -more}, 0), weight}, 1);
   });
 }
 
