@@ -235,4 +235,9 @@ void pack_k_scales(const FittedBlock& fitted, BlockWriter block) {
   }
 }
 
+void pack_scaled_nibbles(const FittedBlock& fitted, BlockWriter block) {
+  block.half(0, fitted.scale);
+  block.join_bits(2, fitted.codes, 0, 4, 2, 16);
+}
+
 }  // namespace packlane::formats

@@ -67,4 +67,7 @@ Format with_encoder(Format format, const BlockModel& model,
 void pack_five_bit_codes(const FittedBlock& fitted, BlockWriter block, int64_t offset);
 void pack_k_scales(const FittedBlock& fitted, BlockWriter block);
 
+/// An f16 scale, then 32 codes as `split_nibbles` reads them.
+void pack_scaled_nibbles(const FittedBlock& fitted, BlockWriter block);
+
 }  // namespace packlane::formats

@@ -3,21 +3,13 @@
 #include "formats/lookups.h"
 
 namespace packlane::formats {
-namespace {
-
-void pack_iq4_nl(const FittedBlock& fitted, BlockWriter block) {
-  block.half(0, fitted.scale);
-  block.join_bits(2, fitted.codes, 0, 4, 2, 16);
-}
-
-}  // namespace
 
 Format iq4_nl() {
   const Format format =
       block_format("IQ4_NL", 20, 32, 4, {{2, 2}, {16, 4}}, [](const Blocks& blocks) {
         return blocks.half(0) * look_up_levels(codebooks::kIq4Levels, split_nibbles(blocks, 2));
       });
-  return with_encoder(format, {.table = codebooks::kIq4Levels}, pack_iq4_nl);
+  return with_encoder(format, {.table = codebooks::kIq4Levels}, pack_scaled_nibbles);
 }
 
 }  // namespace packlane::formats

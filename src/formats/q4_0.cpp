@@ -16,11 +16,6 @@ Tensor encode_q4_0(const Tensor& values) {
   return cast(concat({half_bytes(scales), nibbles}, 1), DType::kI8);
 }
 
-void pack_q4_0(const FittedBlock& fitted, BlockWriter block) {
-  block.half(0, fitted.scale);
-  block.join_bits(2, fitted.codes, 0, 4, 2, 16);
-}
-
 }  // namespace
 
 Format q4_0() {
@@ -28,7 +23,7 @@ Format q4_0() {
     return ScaledCodes{split_nibbles(blocks, 2) - 8, blocks.half(0)};
   });
   format.encode = encode_q4_0;
-  return with_encoder(format, {.levels = {-8, 7}}, pack_q4_0);
+  return with_encoder(format, {.levels = {-8, 7}}, pack_scaled_nibbles);
 }
 
 }  // namespace packlane::formats

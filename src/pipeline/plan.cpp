@@ -47,7 +47,8 @@ int64_t scratch_bytes(const Graph& graph, const Backend& backend) {
   return peak;
 }
 
-/// The named nodes of one kind, each once.
+}  // namespace
+
 TensorSpecs named_specs(const std::vector<ResolvedComputeGraph>& functions, NodeKind kind) {
   TensorSpecs specs;
   std::set<std::string> names;
@@ -61,8 +62,6 @@ TensorSpecs named_specs(const std::vector<ResolvedComputeGraph>& functions, Node
   }
   return specs;
 }
-
-}  // namespace
 
 MemoryPlan plan_memory(const std::vector<ResolvedComputeGraph>& functions) {
   MemoryPlan plan = {.weights = named_specs(functions, NodeKind::kWeight)};

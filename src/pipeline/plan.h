@@ -5,6 +5,9 @@
 
 namespace packlane {
 
+/// The named nodes of one kind, each once.
+TensorSpecs named_specs(const std::vector<ResolvedComputeGraph>& functions, NodeKind kind);
+
 /// Reads only the file's header. The caller adds what its own runtime needs.
 MemoryPlan plan_memory(const GgufFile& file, const CompileOptions& options);
 /// For a traced or imported program.

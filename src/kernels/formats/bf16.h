@@ -8,7 +8,7 @@ struct Format {
   using Element = uint16_t;
 
   PACKLANE_INLINE static WideFloats widen(const Element* elements) {
-    return bits_as<WideFloats>(load_wide_shorts(elements) << 16);
+    return load_wide_bf16(elements);
   }
 };
 

@@ -12,6 +12,8 @@ template <class Format>
 class DenseKernels {
   using Element = typename Format::Element;
   static constexpr size_t kRowsAtOnce = 4;
+  static constexpr size_t kPageBytes = 4096;
+  static constexpr size_t kLineElements = kCacheLine / sizeof(Element);
   /// Their sums take three quarters of the vector registers.
   static constexpr size_t kTokensAtOnce = kWideLanes == 16 ? 6 : 3;
 
@@ -57,9 +59,7 @@ class DenseKernels {
       }
     };
     multiply.template operator()<kTokensAtOnce>();
-    if constexpr (kTokensAtOnce > 3) {
-      multiply.template operator()<2>();
-    }
+    multiply.template operator()<2>();
     multiply.template operator()<1>();
   }
 
@@ -123,6 +123,21 @@ class DenseKernels {
         }
       }
       size_t column = 0;
+      // The CPU does not foresee several streams within one page, so the first tokens to meet
+      // short rows fetch the next ones as one stream.
+      if (first_token == 0 && columns * sizeof(Element) < kPageBytes) {
+        const Element* next = rows[0] + kRowsAtOnce * columns;
+        for (; column + kLineElements <= columns; column += kLineElements) {
+          PACKLANE_UNROLL
+          for (size_t i = 0; i < kRowsAtOnce; ++i, next += kLineElements) {
+            __builtin_prefetch(next);
+          }
+          PACKLANE_KEEP_LOOP
+          for (size_t i = 0; i < kLineElements; i += kWideLanes) {
+            add_columns<kTokens, true>(rows, x, columns, column + i, sums);
+          }
+        }
+      }
       for (; column + kWideLanes <= columns; column += kWideLanes) {
         add_columns<kTokens, true>(rows, x, columns, column, sums);
       }

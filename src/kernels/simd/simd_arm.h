@@ -154,8 +154,8 @@ PACKLANE_INLINE Words bits_to_bytes(Words value, size_t first, uint32_t one) {
          (one * 0x01010101U);
 }
 
-PACKLANE_INLINE WideWords load_wide_shorts(const void* address) {
-  return load_shorts(address);
+PACKLANE_INLINE WideFloats load_wide_bf16(const void* address) {
+  return bits_as<WideFloats>(load_shorts(address) << 16);
 }
 
 PACKLANE_INLINE WideFloats load_wide_first(const float* address, size_t count) {

@@ -189,8 +189,9 @@ PACKLANE_INLINE WideFloats load_wide_halves(const uint8_t* address, size_t strid
       kAllLanes, _mm256_set_m128i(load<__m128i>(address + stride), load<__m128i>(address)));
 }
 
-PACKLANE_INLINE WideWords load_wide_shorts(const void* address) {
-  return bits_as<WideWords>(_mm512_maskz_cvtepu16_epi32(kAllLanes, load<__m256i>(address)));
+PACKLANE_INLINE WideFloats load_wide_bf16(const void* address) {
+  return bits_as<WideFloats>(
+      bits_as<WideWords>(_mm512_maskz_cvtepu16_epi32(kAllLanes, load<__m256i>(address))) << 16);
 }
 
 PACKLANE_INLINE WideFloats load_wide_first(const float* address, size_t count) {
@@ -262,8 +263,13 @@ PACKLANE_INLINE WideFloats load_wide_halves(const uint8_t* address, size_t /*str
   return load_halves(address);
 }
 
-PACKLANE_INLINE WideWords load_wide_shorts(const void* address) {
-  return load_shorts(address);
+PACKLANE_INLINE WideFloats load_wide_bf16(const void* address) {
+  // One shuffle of a repeated load does the work of widening and shifting. Its pattern must stay
+  // in memory, since the sums of a matmul leave no register for it.
+  static constexpr Words kSources = Words{0, 1, 2, 3, 4, 5, 6, 7} * 0x02020000U + 0x01008080U;
+  auto values = bits_as<WideFloats>(_mm256_broadcastsi128_si256(load<__m128i>(address)));
+  __asm__("vpshufb %1, %0, %0" : "+x"(values) : "m"(kSources));
+  return values;
 }
 
 PACKLANE_INLINE WideFloats load_wide_first(const float* address, size_t count) {

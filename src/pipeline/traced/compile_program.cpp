@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "pipeline/options.h"
+#include "pipeline/plan.h"
 #include "pipeline/report.h"
 #include "pipeline/traced/graph_file.h"
 #include "pipeline/traced/weight_preparation.h"
@@ -61,14 +62,8 @@ Graph function_of(const Tape& tape) {
 
 std::vector<StateInfo> states_in(const std::vector<ResolvedComputeGraph>& functions) {
   std::vector<StateInfo> states;
-  for (const ResolvedComputeGraph& function : functions) {
-    for (const Node& node : function.graph().nodes) {
-      const std::string name = node.outputs[0].identity().value_or("");
-      if (node.kind == NodeKind::kState &&
-          std::ranges::count(states, name, &StateInfo::name) == 0) {
-        states.push_back({name, StateKind::kRecurrent, node.outputs[0].stored_bytes()});
-      }
-    }
+  for (const TensorSpec& spec : named_specs(functions, NodeKind::kState)) {
+    states.push_back({spec.identity().value_or(""), StateKind::kRecurrent, spec.stored_bytes()});
   }
   return states;
 }
