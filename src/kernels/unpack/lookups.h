@@ -83,8 +83,8 @@ PACKLANE_INLINE Words with_even_parity(Words sevens) {
 
 /// 2 * m + 1, for the multiplier m of `bits` bits that starts at bit `first`.
 PACKLANE_INLINE Floats odd_multiplier(Words value, size_t first, size_t bits) {
-  const Words doubled = first == 0 ? value << 1 : value >> (first - 1);
-  return to_floats((doubled & ((2U << bits) - 1)) | 1U);
+  const Words multiplier = (value >> first) & ((1U << bits) - 1);
+  return to_floats((multiplier + multiplier) | 1U);
 }
 
 }  // namespace packlane::kernels
