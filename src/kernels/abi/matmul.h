@@ -9,6 +9,7 @@ namespace packlane::kernels {
 /// Tokens that the matmul takes at once.
 inline constexpr size_t kQuadTokens = 4;
 
+/// The rows of a step. Up to this many are bound by memory as much as by arithmetic.
 inline constexpr size_t kFewTokens = 16;
 
 /// What a product, scaled and with its bias, becomes.

@@ -147,7 +147,8 @@ template <class Group>
 inline constexpr size_t kCentredRun =
     safe_run<Group>(Group::kLargest - smaller(Group::kZero, Group::kLargest - Group::kZero));
 
-/// Sums the pairs of bytes of each run of `Form::kRun` steps in 16 bits, from `Form::start` on.
+/// Sums the pairs of bytes of each run of `Form::kRun` steps in 16 bits. A form may replace
+/// `make_unsigned` and `add_start`.
 template <class Form>
 struct RunsOfPairs : ByteSteps {
   template <size_t kSteps, size_t kTokens, size_t kVectors, class Weights, class Token, class Dots>
@@ -287,13 +288,13 @@ struct WidenedForm {
   template <size_t kSteps, size_t kTokens, size_t kVectors, class Weights, class Dots>
   PACKLANE_INLINE static void add_dots(const Weights& weights, const Activations* x,
                                        size_t first_step, Dots& dots) {
+    const auto add = [&dots](size_t i, auto rows, auto word) {
+      dots[i] += dot_short_pairs(rows, word);
+      keep_in_register(dots[i]);
+    };
     PACKLANE_UNROLL
     for (size_t step = first_step; step < first_step + kSteps; ++step) {
-      for_each_product<WidenedForm, kTokens, kVectors>(weights, x, step,
-                                                       [&](size_t i, auto rows, auto word) {
-                                                         dots[i] += dot_short_pairs(rows, word);
-                                                         keep_in_register(dots[i]);
-                                                       });
+      for_each_product<WidenedForm, kTokens, kVectors>(weights, x, step, add);
     }
   }
 };

@@ -4,10 +4,8 @@
 //   look_up_nibbles(table, value)       each byte becomes the item that its low half picks
 //   spread_fields(value, first, bits)   byte i of each lane becomes the field of `bits` bits that
 //                                       starts at bit `first + i * bits`
-//   CodebookBlock<Format>               the Block of a format whose `Book` is a FlaggedCodebook,
-//   and
-//                                       whose `indices(block, n)` are a block's indices 4n to 4n +
-//                                       3
+//   CodebookBlock<Format>               the Block of a format that has a FlaggedCodebook `Book` and
+//                                       `indices(block, n)`, the block's indices 4n to 4n + 3
 //     look_up_group(flags_at, index, codes)
 //                                       the codes of group `index`. Bit i of `flags_at(n)` belongs
 //                                       to element i of group n
