@@ -220,10 +220,11 @@ struct CentredForm : RunsOfPairs<CentredForm<Group> > {
       const Words steps = dot_byte_pairs(Words{} + Group::kZero * 0x01010101U, bytes);
       PACKLANE_UNROLL
       for (size_t run = 0; run < kRuns; ++run) {
-        auto sums = as_shorts(Words{});
+        using Wrapping [[gnu::vector_size(sizeof(Words))]] = uint16_t;
+        Wrapping sums = {};
         PACKLANE_UNROLL
         for (size_t step = run * kRun; step < (run + 1) * kRun; ++step) {
-          sums -= as_shorts(Words{} + steps[step]);
+          sums -= bits_as<Wrapping>(Words{} + steps[step]);
         }
         factors.terms[run] = bits_as<Words>(sums)[0];
       }
