@@ -38,15 +38,19 @@ struct VnniForm : ByteSteps {
     PACKLANE_UNROLL
     for (size_t step = first_step; step < first_step + kSteps; ++step) {
       for_each_product<VnniForm, kTokens, kVectors>(
-          weights, x, step, [&](size_t i, auto rows, auto word) {
-      // GCC copies the sum before and after each use of the intrinsic.
-#ifdef __AVX512VNNI__
-            __asm__("vpdpbusd %2, %1, %0" : "+v"(dots[i]) : "v"(rows), "v"(word));
-#else
-        __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(dots[i]) : "x"(rows), "x"(word));
-#endif
-          });
+          weights, x, step, [&](size_t i, auto rows, auto word) { add(rows, word, dots[i]); });
     }
+  }
+
+ private:
+  /// GCC copies the sum before and after each use of the intrinsic.
+  template <class Codes, class Sum>
+  PACKLANE_INLINE static void add(Codes rows, Codes word, Sum& sum) {
+#ifdef __AVX512VNNI__
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(rows), "v"(word));
+#else
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(rows), "x"(word));
+#endif
   }
 };
 
