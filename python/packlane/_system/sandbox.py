@@ -32,8 +32,8 @@ class Sandbox:
         os.register_at_fork(after_in_child=self._disown)
 
     def prepare(self) -> None:
-        """Starts the child without waiting for it."""
-        with self._lock:
+        """Starts the child without waiting for it. If it cannot start, the first request says why."""
+        with self._lock, suppress(OSError):
             self._running_child()
 
     def ask(self, request: Any, cpu_seconds: float) -> Any:
